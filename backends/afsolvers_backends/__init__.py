@@ -1,0 +1,16 @@
+"""The array operations that afsolvers needs, on ArrayFire, CuPy and NumPy."""
+
+from .protocol import Array, Backend, DeviceError
+from .registry import best_gpu, devices, get_backend, home_of, library_of, survey
+
+__all__ = [
+    "Array",
+    "Backend",
+    "DeviceError",
+    "best_gpu",
+    "devices",
+    "get_backend",
+    "home_of",
+    "library_of",
+    "survey",
+]

@@ -1,0 +1,123 @@
+"""Holds a backend to the protocol: `check_backend(backend)` raises at the first difference."""
+
+import itertools
+import operator
+from collections.abc import Callable
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_equal, assert_raises
+
+from .protocol import Array, Backend
+
+SHAPES = [(5, 3), (1, 4), (4, 1), (1, 1)]
+
+
+class Trial:
+    """Random operands on a backend, and comparison with NumPy."""
+
+    def __init__(self, backend: Backend, dtype: type) -> None:
+        self.xp, self.dtype, self.rng = backend, np.dtype(dtype), np.random.default_rng(0)
+
+    def pair(self, shape: tuple[int, int]) -> tuple[np.ndarray, Array]:
+        host = self.rng.standard_normal(shape).astype(self.dtype)
+        return host, self.xp.upload(host, self.dtype)
+
+    def same(self, got: Array, want: np.ndarray, slack: float = 50) -> None:
+        (host,) = self.xp.download(got)
+        assert_equal((got.shape, host.shape), (want.shape, want.shape))
+        assert_equal((got.dtype, host.dtype), (self.dtype, self.dtype))
+        tolerance = slack * float(np.finfo(self.dtype).eps)
+        assert_allclose(host, want, rtol=tolerance, atol=tolerance)
+
+
+def transfers(t: Trial) -> None:
+    base = np.arange(48).reshape(8, 6)
+    for dtype in (np.uint8, np.int64, np.float32, np.float64, bool, ">f4"):
+        a = base.astype(dtype)
+        for view in (a, np.asfortranarray(a), a[::-2, 1::2], a[:1], a[:, :1]):
+            t.same(t.xp.upload(view, t.dtype), view.astype(t.dtype))
+    for shape in SHAPES:
+        host, a = t.pair(shape)
+        t.same(t.xp.adopt(t.xp.export(a)), host)
+        t.same(t.xp.full(shape, 0.1, t.dtype), np.full(shape, 0.1))
+        t.same(t.xp.astype(t.xp.astype(a, np.float32), t.dtype), host.astype(np.float32))
+        lazy = a + 1.0
+        t.xp.evaluate(lazy, a)
+        t.same(lazy, host + 1)
+    assert_equal(t.xp.free_memory() > 0, True)
+
+
+def operators(t: Trial) -> None:
+    shapes = [(5, 3), (1, 3), (5, 1), (1, 1)]
+    for left, right in itertools.product(shapes, shapes):
+        (x, a), (y, b) = t.pair(left), t.pair(right)
+        for op in (operator.add, operator.sub, operator.mul, operator.truediv):
+            t.same(op(a, b), op(x, y))
+            t.same(op(op(2, a), 0.3), op(op(2, x), 0.3))
+        for op in (operator.lt, operator.le, operator.gt, operator.ge):
+            t.same(t.xp.where(op(a, b), a, b), np.where(op(x, y), x, y))
+            t.same(t.xp.where(op(a, a), 0.5, b), np.where(op(x, x), 0.5, y))
+            t.same(t.xp.where(op(a, 0.0), b, 0.5), np.where(op(x, 0), y, 0.5))
+        t.same(t.xp.maximum(-a, b), np.maximum(-x, y))
+        t.same(t.xp.minimum(t.xp.minimum(a, b), 0.2), np.minimum(np.minimum(x, y), 0.2))
+
+
+def elementwise(t: Trial) -> None:
+    signed = np.array([[-200, -1.5, -0.0, 0, 1e-3, 30]], t.dtype)
+    for name in ("sign", "abs", "exp", "tanh", "sqrt", "log"):
+        x = np.abs(signed) + 0.5 if name in ("sqrt", "log") else signed
+        t.same(getattr(t.xp, name)(t.xp.upload(x, t.dtype)), getattr(np, name)(x))
+
+
+def layout(t: Trial) -> None:
+    for shape, axis in itertools.product(SHAPES, (0, 1)):
+        x, a = t.pair(shape)
+        last = shape[axis] - 1
+        t.same(t.xp.transpose(a), x.T)
+        t.same(t.xp.concatenate([a, -a, a], axis), np.concatenate([x, -x, x], axis))
+        for index in (slice(0, 1), slice(last, 99), slice(0, None, 2), np.array([last, 0, last])):
+            part, want = t.xp.take(a, index, axis), x[:, index] if axis else x[index]
+            t.same(part, want)
+            t.same(t.xp.matmul(part, part, ta=True), want.T @ want)
+
+
+def reductions(t: Trial) -> None:
+    for shape in SHAPES:
+        (x, a), (y, b) = t.pair(shape), t.pair(shape)
+        t.same(t.xp.dots(a, b), (x * y).sum(0, keepdims=True))
+        for axis in (0, 1):
+            t.same(t.xp.sum(a, axis), x.sum(axis, keepdims=True))
+
+
+def products(t: Trial) -> None:
+    for m, k, n, ta, tb in itertools.product((1, 4), (1, 3), (1, 5), (False, True), (False, True)):
+        (x, a), (y, b) = t.pair((k, m) if ta else (m, k)), t.pair((n, k) if tb else (k, n))
+        t.same(t.xp.matmul(a, b, ta=ta, tb=tb), (x.T if ta else x) @ (y.T if tb else y))
+
+
+def solves(t: Trial) -> None:
+    for size, columns in ((1, 1), (200, 3)):
+        x = t.pair((size, size))[0] / size + np.eye(size)
+        y, b = t.pair((size, columns))
+        t.same(t.xp.solve(t.xp.upload(x, t.dtype), b), np.linalg.solve(x, y), slack=500)
+    singular = t.xp.full((3, 3), 1.0, t.dtype)
+    assert_raises(np.linalg.LinAlgError, t.xp.solve, singular, t.pair((3, 1))[1])
+
+
+CHECKS: list[Callable[[Trial], None]] = [
+    transfers,
+    operators,
+    elementwise,
+    layout,
+    reductions,
+    products,
+    solves,
+]
+
+
+def check_backend(backend: Backend) -> None:
+    """Run every check in float32 and, where the device has it, float64."""
+    with backend.activate():
+        for dtype in (np.float32, np.float64)[: 1 + backend.has_float64]:
+            for check in CHECKS:
+                check(Trial(backend, dtype))

@@ -1,0 +1,115 @@
+"""The NumPy backend. Libraries that follow NumPy's interface subclass it and set `xp`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .protocol import Array, DeviceError
+
+
+def host_memory() -> int:
+    """Bytes of physical memory. Windows doesn't say, and counts as unlimited."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class NumPyBackend:
+    """The host's CPU."""
+
+    xp: Any = np
+    name = "numpy"
+    description = "the CPU"
+    is_gpu = False
+    on_host = True
+    has_float64 = True
+
+    def __init__(self, index: int = 0) -> None:
+        if index:
+            raise DeviceError(f"{self.name} has only device 0. Use device={self.name!r}.")
+
+    def activate(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def free_memory(self) -> int:
+        return host_memory()
+
+    def upload(self, host: np.ndarray, dtype: DTypeLike) -> Array:
+        return np.asarray(host, dtype)
+
+    def download(self, *arrays: Array) -> list[np.ndarray]:
+        return list(arrays)
+
+    def adopt(self, native: Any) -> Array:
+        return native[:, None] if native.ndim == 1 else native
+
+    def export(self, a: Array) -> Any:
+        return a
+
+    def evaluate(self, *arrays: Array) -> None:
+        """Nothing is lazy here."""
+
+    def full(self, shape: tuple[int, int], value: float, dtype: DTypeLike) -> Array:
+        return self.xp.full(shape, value, dtype)
+
+    def astype(self, a: Array, dtype: DTypeLike) -> Array:
+        return a.astype(dtype, copy=False)
+
+    def transpose(self, a: Array) -> Array:
+        return a.T
+
+    def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
+        if isinstance(index, np.ndarray):
+            index = self.xp.asarray(index)
+            if a.flags.c_contiguous:  # `take` is the faster, but copies all of any other array
+                return a.take(index, axis)
+        return a[:, index] if axis else a[index]
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
+        return self.xp.concatenate(arrays, axis)
+
+    def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
+        return (a.T if ta else a) @ (b.T if tb else b)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        return self.xp.linalg.solve(a, b)
+
+    def sum(self, a: Array, axis: int) -> Array:
+        # BLAS is several times faster than NumPy's reductions over short rows.
+        ones = self.xp.ones(a.shape[axis], a.dtype)
+        return (a @ ones)[:, None] if axis else (ones @ a)[None]
+
+    def dots(self, a: Array, b: Array) -> Array:
+        return self.xp.einsum("ij,ij->j", a, b)[None]
+
+    def where(self, mask: Array, a: Array | float, b: Array | float) -> Array:
+        return self.xp.where(mask, a, b)
+
+    def maximum(self, a: Array, b: Array | float) -> Array:
+        return self.xp.maximum(a, b)
+
+    def minimum(self, a: Array, b: Array | float) -> Array:
+        return self.xp.minimum(a, b)
+
+    def sign(self, a: Array) -> Array:
+        return self.xp.sign(a)
+
+    def abs(self, a: Array) -> Array:
+        return self.xp.abs(a)
+
+    def sqrt(self, a: Array) -> Array:
+        return self.xp.sqrt(a)
+
+    def exp(self, a: Array) -> Array:
+        return self.xp.exp(a)
+
+    def log(self, a: Array) -> Array:
+        return self.xp.log(a)
+
+    def tanh(self, a: Array) -> Array:
+        return self.xp.tanh(a)

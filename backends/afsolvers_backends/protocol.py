@@ -1,0 +1,110 @@
+"""What a backend provides. `conformance.py` holds every adapter to these meanings."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Array: TypeAlias = Any
+"""A non-empty float32 or float64 matrix on a device, always with two axes.
+
+It has `shape` and a NumPy `dtype`. `+ - * /`, `< <= > >=` and unary minus work between arrays of
+one dtype, broadcasting axes of length 1, and with Python numbers, which keep the dtype. A
+comparison gives a mask for `where`. An augmented assignment may or may not work in place, so it is
+only for arrays that the caller made.
+"""
+
+
+class DeviceError(RuntimeError):
+    """A device is missing or unusable. The message gives the cause and the cure."""
+
+
+class Backend(Protocol):
+    """One device of one array library. Call its operations inside `activate()`."""
+
+    name: str
+    """The device string that selects exactly this device."""
+    description: str
+    """The hardware, in words."""
+    is_gpu: bool
+    """Whether `device="auto"` may move work here."""
+    on_host: bool
+    """Whether arrays are NumPy arrays: transfers are then free, and passes are threaded."""
+    has_float64: bool
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Make this the calling thread's device, and restore the previous one afterwards."""
+
+    def free_memory(self) -> int:
+        """Bytes that the device can still allocate."""
+
+    def upload(self, host: np.ndarray, dtype: DTypeLike) -> Array:
+        """A host matrix of any real dtype and layout, as `dtype`. It may share the memory."""
+
+    def download(self, *arrays: Array) -> list[np.ndarray]:
+        """The arrays on the host. This is the only operation that waits for the device."""
+
+    def adopt(self, native: Any) -> Array:
+        """The library's own array as an `Array` of the same dtype; a vector becomes a column."""
+
+    def export(self, a: Array) -> Any:
+        """An `Array` as the library's own array."""
+
+    def evaluate(self, *arrays: Array) -> None:
+        """Store the values of lazy expressions, so that they aren't computed again."""
+
+    def full(self, shape: tuple[int, int], value: float, dtype: DTypeLike) -> Array:
+        """A constant matrix."""
+
+    def astype(self, a: Array, dtype: DTypeLike) -> Array:
+        """The same values as `dtype`; possibly `a` itself."""
+
+    def transpose(self, a: Array) -> Array:
+        """Rows as columns."""
+
+    def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
+        """The rows (axis 0) or columns (axis 1) at a slice, or at a host vector of integers."""
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
+        """The arrays joined along an axis."""
+
+    def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
+        """The matrix product, with `a` transposed if `ta` and `b` transposed if `tb`."""
+
+    def solve(self, a: Array, b: Array) -> Array:
+        """The x with a x = b, for square `a`. Raises `LinAlgError` if `a` is singular."""
+
+    def sum(self, a: Array, axis: int) -> Array:
+        """Sums along an axis, which keeps length 1."""
+
+    def dots(self, a: Array, b: Array) -> Array:
+        """The inner product of each column of `a` with the same column of `b`, as a row."""
+
+    def where(self, mask: Array, a: Array | float, b: Array | float) -> Array:
+        """`a` where the mask holds, else `b`, broadcast. At least one of them is an array."""
+
+    def maximum(self, a: Array, b: Array | float) -> Array:
+        """The larger of each pair, broadcast."""
+
+    def minimum(self, a: Array, b: Array | float) -> Array:
+        """The smaller of each pair, broadcast."""
+
+    def sign(self, a: Array) -> Array:
+        """-1, 0 or 1."""
+
+    def abs(self, a: Array) -> Array:
+        """Magnitudes."""
+
+    def sqrt(self, a: Array) -> Array:
+        """Square roots."""
+
+    def exp(self, a: Array) -> Array:
+        """Exponentials."""
+
+    def log(self, a: Array) -> Array:
+        """Natural logarithms."""
+
+    def tanh(self, a: Array) -> Array:
+        """Hyperbolic tangents."""
