@@ -1,0 +1,1 @@
+"""Threads, memory and progress: what a fit takes from its process."""

@@ -1,0 +1,1 @@
+"""Users' data: validation, passes over blocks of rows, and the statistics that passes give."""

@@ -1,0 +1,282 @@
+"""The pass over samples: a map and a sum over blocks of rows.
+
+This one mechanism gives cache blocking and threads on a CPU, residency or streaming on a device,
+memory maps, folds and, through `cluster.py`, Dask.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from afsolvers_backends import Array, Backend, get_backend
+
+from ..runtime.memory import HOST_CACHE, device_budget
+from ..runtime.threads import stop_flag, thread_count, thread_map
+from .validation import OnDevice, to_host
+
+R = TypeVar("R")
+Step: TypeAlias = Callable[..., Sequence[Array]]
+"""`step(backend, *blocks, *constants)`: from a block of rows of each array to some arrays."""
+
+CACHE_ELEMENTS = 1 << 16
+"""The size of a block on the host, unless a pass asks for another."""
+_DEVICE_ELEMENTS = 1 << 26  # far from ArrayFire's limit of 2^31
+_DEVICE_ROWS = 1 << 20  # far from 2^24, where float32 sums stall
+_TEMPORARIES = 32  # a block takes this fraction of the device's memory, to leave room for a step
+
+
+class Rows(ABC):
+    """Aligned matrices, one sample a row. An absent matrix (no weights, say) is None."""
+
+    backend: Backend
+    """The device of this process."""
+    n: int
+    widths: tuple[int, ...]
+
+    @abstractmethod
+    def reduce(self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
+        """`local` on the rows that each machine holds, merged."""
+
+    @abstractmethod
+    def subset(self, index: slice | np.ndarray) -> "Rows":
+        """The rows at a slice or at integer positions. Nothing is read yet."""
+
+    @abstractmethod
+    def prepare(self, step: Step, *constants: Any, dtype: DTypeLike) -> "Rows":
+        """Rows whose blocks are `step` of these, for many passes: kept where they fit.
+
+        `step` keeps the number of rows, and is computed in `dtype`.
+        """
+
+    def sum(
+        self, step: Step, *constants: Any, dtype: DTypeLike, elements: int = CACHE_ELEMENTS
+    ) -> list[np.ndarray]:
+        """The float64 sums of `step` over all blocks, in one download.
+
+        Blocks, and constants that are floating-point host matrices, reach `step` on the device in
+        `dtype`; other constants reach it as they are. `step` must not change its arguments.
+        `elements` is the size of a block on the host.
+        """
+        return self.reduce(
+            lambda rows: rows.sum(step, *constants, dtype=dtype, elements=elements),
+            lambda a, b: [x + y for x, y in zip(a, b, strict=True)],
+        )
+
+    def sample(self, count: int) -> "Rows":
+        """About `count` rows spread over all, the same on every call and device."""
+        if count >= self.n:
+            return self
+        # One random row from each stretch: an even stride could lock on to a periodic signal.
+        edges = np.arange(count + 1) * self.n // count
+        return self.subset(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+    def require_finite(self, names: Sequence[str], noun: str = "column") -> NoReturn:
+        """Name the value that made a pass's sums NaN or infinite."""
+        found = self.reduce(LocalRows.first_not_finite, lambda a, b: a or b)
+        if found is None:
+            raise ValueError(f"{names[0]} has values too large for their squares to be summed.")
+        array, column, kind = found
+        raise ValueError(f"Input {names[array]} contains {kind} in {noun} {column}.")
+
+
+@dataclass(frozen=True)
+class _Stage:
+    step: Step
+    constants: tuple[Any, ...]
+    dtype: np.dtype
+
+
+@dataclass
+class LocalRows(Rows):
+    """Rows within this process: host arrays, memory maps or `OnDevice` arrays."""
+
+    backend: Backend
+    arrays: tuple[Any, ...]
+    n: int
+    widths: tuple[int, ...]
+    index: range | np.ndarray
+    """Which rows of `arrays` these are."""
+    stages: tuple[_Stage, ...] = ()
+    """Steps of `prepare` whose results were too large to keep."""
+
+    @classmethod
+    def of(cls, backend: Backend, *arrays: Any) -> "LocalRows":
+        """Rows over `arrays`, which are uploaded now if they fit on the device."""
+        arrays = tuple(
+            to_host(a) if isinstance(a, OnDevice) and a.backend is not backend else a
+            for a in arrays
+        )
+        widths = tuple(0 if a is None else a.shape[1] for a in arrays)
+        n = arrays[0].shape[0]
+        if not backend.on_host:
+            hosted = [a for a in arrays if isinstance(a, np.ndarray)]
+            if _fits(backend, n * sum(a.shape[1] for a in hosted), 8):
+                with backend.activate():
+                    arrays = tuple(_resident(backend, a) for a in arrays)
+        return cls(backend, arrays, n, widths, range(n))
+
+    def on_host(self) -> "LocalRows":
+        """The same rows, for a pass that only the host can make."""
+        host = get_backend("numpy")
+        return replace(self, backend=host)
+
+    def reduce(self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
+        return local(self)
+
+    def subset(self, index: slice | np.ndarray) -> "LocalRows":
+        if isinstance(index, slice):
+            chosen = self.index[index]
+        elif isinstance(self.index, range):
+            chosen = self.index.start + self.index.step * index
+        else:
+            chosen = self.index[index]
+        return replace(self, index=chosen, n=len(chosen))
+
+    def prepare(self, step: Step, *constants: Any, dtype: DTypeLike) -> "LocalRows":
+        stage = _Stage(step, constants, self._precision(dtype))
+        lazy = replace(self, stages=(*self.stages, stage))
+        with self.backend.activate():
+            probe = next(lazy.subset(slice(0, 1)).blocks(None, 1))
+            lazy.widths = tuple(0 if a is None else a.shape[1] for a in probe)
+            dtypes = [None if a is None else a.dtype for a in probe]
+            size = max(d.itemsize for d in dtypes if d is not None)
+            if not _fits(self.backend, self.n * sum(lazy.widths), size):
+                return lazy
+            return LocalRows(self.backend, lazy._store(dtypes), self.n, lazy.widths, range(self.n))
+
+    def _store(self, dtypes: Sequence[np.dtype | None]) -> tuple[Any, ...]:
+        xp, height = self.backend, self.height(CACHE_ELEMENTS)
+        if not xp.on_host:
+            parts = zip(*self.blocks(None, height), strict=True)
+            joined = [None if p[0] is None else xp.concatenate(p, 0) for p in parts]
+            xp.evaluate(*(a for a in joined if a is not None))
+            return tuple(None if a is None else OnDevice(xp, a) for a in joined)
+        stored = tuple(
+            None if dtype is None else np.empty((self.n, width), dtype)
+            for width, dtype in zip(self.widths, dtypes, strict=True)
+        )
+
+        def fill(span: slice) -> None:
+            for i, blocks in enumerate(self.subset(span).blocks(None, height)):
+                for whole, block in zip(stored, blocks, strict=True):
+                    if whole is not None:
+                        whole[span][i * height : (i + 1) * height] = block
+
+        self.share(fill, height)
+        return stored
+
+    def sum(
+        self, step: Step, *constants: Any, dtype: DTypeLike, elements: int = CACHE_ELEMENTS
+    ) -> list[np.ndarray]:
+        if not self.backend.has_float64 and np.dtype(dtype) == np.float64:
+            return self.on_host().sum(step, *constants, dtype=dtype, elements=elements)
+        xp, height = self.backend, self.height(elements)
+
+        def total(span: slice) -> list[np.ndarray]:
+            sums: list[Array] = []
+            with xp.activate(), np.errstate(over="ignore", invalid="ignore"):
+                on_device = upload_constants(xp, constants, dtype)
+                for blocks in self.subset(span).blocks(dtype, height):
+                    terms = step(xp, *blocks, *on_device)
+                    if xp.has_float64:
+                        terms = [xp.astype(term, np.float64) for term in terms]
+                    else:
+                        terms = [term.astype(np.float64) for term in xp.download(*terms)]
+                    sums = [a + b for a, b in zip(sums, terms, strict=True)] if sums else [*terms]
+                    if xp.has_float64:
+                        xp.evaluate(*sums)
+                return xp.download(*sums) if xp.has_float64 else sums
+
+        first, *others = self.share(total, height)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for other in others:
+                first = [a + b for a, b in zip(first, other, strict=True)]
+        return first
+
+    def height(self, elements: int) -> int:
+        """The number of rows in a block; `elements` is the size wanted on the host."""
+        width = max(sum(self.widths), sum(a.shape[1] for a in self.arrays if a is not None))
+        if self.backend.on_host:
+            return max(elements // width, 1)
+        elements = min(_DEVICE_ELEMENTS, device_budget(self.backend) // (8 * _TEMPORARIES))
+        return min(max(elements // width, 1), _DEVICE_ROWS)
+
+    def share(self, work: Callable[[slice], R], height: int) -> list[R]:
+        """`work` on equal spans of the rows, one for each thread that has `height` to do."""
+        threads = min(thread_count(), self.n // height) if self.n > height else 1
+        if threads < 2 or not self.backend.on_host:
+            return [work(slice(0, self.n))]
+        edges = [self.n * i // threads for i in range(threads + 1)]
+        return thread_map(work, [slice(*edges[i : i + 2]) for i in range(threads)])
+
+    def blocks(self, dtype: DTypeLike | None, height: int) -> Iterator[list[Array]]:
+        """Each block of rows on the active device, as `dtype` or else as prepared."""
+        xp, stop = self.backend, stop_flag()
+        stages = [
+            (s.step, upload_constants(xp, s.constants, s.dtype), s.dtype) for s in self.stages
+        ]
+        first = self._precision(self.stages[0].dtype if stages else dtype or np.float64)
+        for start in range(0, self.n, height):
+            if stop[0]:
+                raise KeyboardInterrupt
+            rows = self.index[start : start + height]
+            where = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+            blocks = [_read(xp, a, where, first) for a in self.arrays]
+            for step, constants, stage_dtype in stages:
+                blocks = [*step(xp, *_cast(xp, blocks, stage_dtype), *constants)]
+            yield _cast(xp, blocks, dtype) if stages and dtype else blocks
+
+    def first_not_finite(self) -> tuple[int, int, str] | None:
+        """The array, column and kind of the first NaN or infinity."""
+        host = self.on_host()
+        for blocks in host.blocks(np.float64, host.height(CACHE_ELEMENTS)):
+            for array, block in enumerate(blocks):
+                if block is not None and not np.isfinite(block).all():
+                    row, column = np.argwhere(~np.isfinite(block))[0]
+                    return array, int(column), "NaN" if np.isnan(block[row, column]) else "infinity"
+        return None
+
+    def _precision(self, dtype: DTypeLike) -> np.dtype:
+        return np.dtype(dtype if self.backend.has_float64 else np.float32)
+
+
+def upload_constants(xp: Backend, constants: Sequence[Any], dtype: DTypeLike) -> list[Any]:
+    """Floating-point host matrices go to the device; all else stays as it is."""
+    return [
+        xp.upload(c, dtype) if isinstance(c, np.ndarray) and c.dtype.kind == "f" else c
+        for c in constants
+    ]
+
+
+def _fits(backend: Backend, elements: int, itemsize: int) -> bool:
+    if backend.on_host:
+        return elements * itemsize <= HOST_CACHE
+    return elements < 1 << 31 and elements * itemsize <= device_budget(backend) // 3
+
+
+def _resident(xp: Backend, a: Any) -> Any:
+    if not isinstance(a, np.ndarray):
+        return a
+    if a.dtype == np.float32:
+        return OnDevice(xp, xp.upload(a, np.float32))
+    return OnDevice(xp, xp.upload(a, np.float64)) if xp.has_float64 else a
+
+
+def _read(xp: Backend, a: Any, where: slice | np.ndarray, dtype: np.dtype) -> Array:
+    if a is None:
+        return None
+    if not isinstance(a, OnDevice):
+        return xp.upload(a[where], dtype)
+    if a.backend is xp:
+        return xp.astype(xp.take(a.array, where, 0), dtype)
+    with a.backend.activate():
+        (block,) = a.backend.download(a.backend.take(a.array, where, 0))
+    return xp.upload(block, dtype)
+
+
+def _cast(xp: Backend, blocks: Sequence[Array], dtype: DTypeLike) -> list[Array]:
+    return [None if block is None else xp.astype(block, dtype) for block in blocks]

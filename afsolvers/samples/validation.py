@@ -1,0 +1,174 @@
+"""From what users hold to matrices that a pass can read, without copying large ones."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from afsolvers_backends import Array, Backend, best_gpu, get_backend, home_of, library_of
+
+# Below this many floating-point operations a CPU finishes before a GPU has its data.
+_WORTH_A_GPU = 2e10
+
+
+@dataclass(frozen=True)
+class OnDevice:
+    """A matrix that already lives on a backend's device."""
+
+    backend: Backend
+    array: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+
+def is_dask(data: Any) -> bool:
+    return library_of(data) == "dask" and hasattr(data, "chunks")
+
+
+def ndim(data: Any) -> int:
+    """The number of axes of anything that `as_matrix` accepts."""
+    if library_of(data) == "arrayfire":
+        with (home_of(data) or get_backend("numpy")).activate():
+            return data.numdims()
+    return data.ndim if hasattr(data, "ndim") else np.asarray(data).ndim
+
+
+def float_dtype(matrix: Any) -> np.dtype:
+    """The dtype of results: float32 stays float32, and all else becomes float64."""
+    return np.dtype("float32" if matrix.dtype.char == "f" else "float64")
+
+
+def as_matrix(data: Any, name: str, *, vector: bool = False, allow_sparse: bool = False) -> Any:
+    """`data` as a 2-D NumPy, SciPy sparse or Dask array, or as `OnDevice`.
+
+    With `vector`, one axis is accepted and becomes a column. Values are not read: the first pass
+    finds NaN and infinity, and `Rows.require_finite` names them.
+    """
+    home = home_of(data)
+    if library_of(data) == "torch":
+        data = data.detach()
+        data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
+        data = to_host(data) if home is None else import_module("cupy").from_dlpack(data)
+    if home is not None:
+        with home.activate():
+            data = OnDevice(home, home.adopt(data))
+    elif isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked values. Drop or fill them first.")
+    elif is_dask(data):
+        data = data.compute_chunk_sizes() if np.isnan(data.shape).any() else data
+    elif not _is_plain(data, vector):
+        data = check_array(
+            data,
+            accept_sparse=("csc", "csr") if allow_sparse else False,
+            dtype=(np.float64, np.float32),
+            ensure_2d=not vector,
+            ensure_all_finite=False,
+            input_name=name,
+        )
+    if vector and len(data.shape) == 1:
+        data = data[:, None]
+    if len(data.shape) != 2 or 0 in data.shape or data.dtype.kind not in "fiub":
+        raise ValueError(
+            f"{name} must be a real, non-empty matrix, got shape {data.shape} of {data.dtype}."
+        )
+    return np.asarray(data) if isinstance(data, np.ndarray) else data
+
+
+def _is_plain(data: Any, vector: bool) -> bool:
+    return (
+        type(data) in (np.ndarray, np.memmap)
+        and data.dtype.kind in "fiub"
+        and data.size > 0
+        and (data.ndim == 2 or (vector and data.ndim == 1))
+    )
+
+
+def to_host(data: Any) -> Any:
+    """Device arrays, tensors and Dask arrays as NumPy arrays; anything else as it is."""
+    if library_of(data) == "torch":
+        return data.detach().cpu().numpy()
+    if isinstance(data, OnDevice):
+        with data.backend.activate():
+            return data.backend.download(data.array)[0]
+    if home_of(data) is not None:
+        host = to_host(as_matrix(data, "The array", vector=True))
+        return host[:, 0] if ndim(data) == 1 else host
+    return data.compute() if is_dask(data) else data
+
+
+def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    """Weights as a float64 column on the host, or None if there are none."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(to_host(sample_weight), np.float64)
+    weights = np.full(n, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n} samples.")
+    if not np.isfinite(weights).all():
+        raise ValueError("sample_weight contains NaN or infinity.")
+    if weights.min() < 0:
+        raise ValueError("sample_weight contains negative weights.")
+    return weights[:, None]
+
+
+def choose_backend(device: str, matrix: Any, flops: float) -> Backend:
+    """The backend for a job of about `flops` operations on the result of `as_matrix`."""
+    if device != "auto":
+        return get_backend(device)
+    if isinstance(matrix, OnDevice):
+        return matrix.backend
+    worthwhile = flops >= _WORTH_A_GPU and not sparse.issparse(matrix)
+    return (best_gpu() if worthwhile else None) or get_backend("numpy")
+
+
+def check_features(estimator: Any, data: Any, matrix: Any, *, reset: bool) -> None:
+    """Record or verify `n_features_in_` and `feature_names_in_`, as scikit-learn does."""
+    if not hasattr(data, "columns") and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = matrix.shape[1]
+        if estimator.n_features_in_ == matrix.shape[1]:
+            return
+    named = data if hasattr(data, "columns") else np.empty((1, matrix.shape[1]))
+    validate_data(estimator, named, reset=reset, skip_check_array=True)
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Restore the estimator's attributes if the body fails or is interrupted."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
+
+
+def check_number(name: str, value: Any, holds: Callable[[Any], bool], wanted: str) -> None:
+    """Require a real number for which `holds` is true; `wanted` says that in words."""
+    if not isinstance(value, float | int | Real) or not holds(value):
+        raise ValueError(f"{name} must be {wanted}, got {value!r}.")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Require an integer of at least `least`."""
+    if not isinstance(value, int | Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    """Require one of `choices`."""
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
