@@ -258,3 +258,33 @@ class ArrayFireBackend:
 
     def tanh(self, a: Array) -> Array:
         return _apply(af.tanh, a)
+
+    def top_rows(self, a: Array, keys: Array, count: int) -> Array:
+        count = min(count, a.shape[0])
+        _, order = af.sort_index(af.flat(keys.raw), is_ascending=False)
+        return self._wrap(af.lookup(a.raw, order[:count], 1), (count, a.shape[1]), a.dtype)
+
+    def histogram(self, a: Array, bins: int) -> Array:
+        size = a.shape[1] * bins
+        cells = _flat_cells(self.minimum(self.maximum((a + 1) * (bins / 2), 0), bins - 1), bins)
+        counts = af.moddims(af.histogram(cells, size, 0, size), bins, a.shape[1])
+        return self._wrap(counts.as_type(_TYPES[a.dtype]), (a.shape[1], bins), a.dtype)
+
+    def interpolate(self, table: Array, a: Array) -> Array:
+        bins = table.shape[1]
+        position = self.minimum(self.maximum((a + 1) * (bins / 2) - 0.5, 0), bins - 1)
+        self.evaluate(position)
+        cell = self.minimum(_apply(af.floor, position), bins - 2)
+        cells, nodes = _flat_cells(cell, bins), af.flat(table.raw)
+        left, right = (
+            self._wrap(af.moddims(af.lookup(part, cells), *a.shape[::-1]), a.shape, a.dtype)
+            for part in (nodes, nodes[1:])
+        )
+        return left + (position - cell) * (right - left)
+
+
+def _flat_cells(position: Matrix, bins: int) -> Any:
+    """Each column's positions, rounded down, as indices into its own `bins` cells of a vector."""
+    rows, columns = position.shape
+    starts = af.from_ndarray(np.arange(0, columns * bins, bins, dtype=np.uint32))
+    return af.flat(position.raw.as_type(af.Dtype.u32) + af.tile(starts, 1, rows))

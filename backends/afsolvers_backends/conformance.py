@@ -63,7 +63,7 @@ def operators(t: Trial) -> None:
 
 
 def elementwise(t: Trial) -> None:
-    signed = np.array([[-200, -1.5, -0.0, 0, 1e-3, 30]], t.dtype)
+    signed = np.array([[-200, -0.0, 1e-3, 30, *np.linspace(-10, 10, 81)]], t.dtype)
     for name in ("sign", "abs", "exp", "tanh", "sqrt", "log"):
         x = np.abs(signed) + 0.5 if name in ("sqrt", "log") else signed
         t.same(getattr(t.xp, name)(t.xp.upload(x, t.dtype)), getattr(np, name)(x))
@@ -89,6 +89,23 @@ def reductions(t: Trial) -> None:
             t.same(t.xp.sum(a, axis), x.sum(axis, keepdims=True))
 
 
+def ranking(t: Trial) -> None:
+    for shape, count in itertools.product(SHAPES, (1, 3, 9)):
+        (x, a), (y, keys) = t.pair(shape), t.pair((shape[0], 1))
+        t.same(t.xp.top_rows(a, keys, count), x[np.argsort(-y[:, 0])[:count]])
+
+
+def tables(t: Trial) -> None:
+    for shape, bins in itertools.product([*SHAPES, (900, 11)], (2, 7, 512)):
+        (x, a), (y, table) = t.pair(shape), t.pair((shape[1], bins))
+        centres = (2 * np.arange(bins) + 1) / bins - 1
+        want = [np.interp(column, centres, row) for column, row in zip(x.T, y, strict=True)]
+        t.same(t.xp.interpolate(table, a), np.transpose(want), slack=10 * bins)
+        x = (np.floor(x * bins) + 0.5) / bins  # off the edges, where rounding would decide
+        counts = [np.histogram(column.clip(-1, 1), bins, (-1, 1))[0] for column in x.T]
+        t.same(t.xp.histogram(t.xp.upload(x, t.dtype), bins), np.array(counts))
+
+
 def products(t: Trial) -> None:
     for m, k, n, ta, tb in itertools.product((1, 4), (1, 3), (1, 5), (False, True), (False, True)):
         (x, a), (y, b) = t.pair((k, m) if ta else (m, k)), t.pair((n, k) if tb else (k, n))
@@ -110,6 +127,8 @@ CHECKS: list[Callable[[Trial], None]] = [
     elementwise,
     layout,
     reductions,
+    ranking,
+    tables,
     products,
     solves,
 ]

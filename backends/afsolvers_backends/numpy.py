@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import kernels
 from .protocol import Array, DeviceError
 
 
@@ -112,4 +113,38 @@ class NumPyBackend:
         return self.xp.log(a)
 
     def tanh(self, a: Array) -> Array:
-        return self.xp.tanh(a)
+        if self.xp is not np or a.dtype != np.float32:
+            return self.xp.tanh(a)
+        out = np.empty(a.shape, a.dtype)
+        kernels.tanh32(a.ravel(), out.ravel())
+        return out
+
+    def top_rows(self, a: Array, keys: Array, count: int) -> Array:
+        keys, count = -keys[:, 0], min(count, len(a))
+        top = self.xp.argpartition(keys, count - 1)[:count]
+        return a[top[self.xp.argsort(keys[top])]]
+
+    def histogram(self, a: Array, bins: int) -> Array:
+        columns = a.shape[1]
+        if self.xp is np:
+            counts = np.zeros((columns, bins), np.int32)
+            kernels.histogram(np.ascontiguousarray(a), counts)
+        else:
+            cells = self.xp.clip((a + 1) * (bins / 2), 0, bins - 1).astype(np.int32)
+            cells += self.xp.arange(0, columns * bins, bins, dtype=np.int32)
+            # Unlike `bincount`, this doesn't wait for the device to find the largest cell.
+            counts = self.xp.zeros(columns * bins, np.int32)
+            self.xp.add.at(counts, cells.ravel(), 1)
+        return counts.reshape(columns, bins).astype(a.dtype)
+
+    def interpolate(self, table: Array, a: Array) -> Array:
+        if self.xp is np:
+            out = np.empty(a.shape, a.dtype)
+            kernels.interpolate(np.ascontiguousarray(table), np.ascontiguousarray(a), out)
+            return out
+        bins = table.shape[1]
+        position = self.xp.clip((a + 1) * (bins / 2) - 0.5, 0, bins - 1)
+        cell = self.xp.minimum(self.xp.floor(position), bins - 2)
+        cells = cell.astype(np.int32) + self.xp.arange(0, table.size, bins, dtype=np.int32)
+        left = table.take(cells)
+        return left + (position - cell) * (table.take(cells + 1) - left)

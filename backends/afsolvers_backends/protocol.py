@@ -108,3 +108,16 @@ class Backend(Protocol):
 
     def tanh(self, a: Array) -> Array:
         """Hyperbolic tangents."""
+
+    def top_rows(self, a: Array, keys: Array, count: int) -> Array:
+        """At most `count` rows of `a`, by decreasing value in the column `keys`."""
+
+    def histogram(self, a: Array, bins: int) -> Array:
+        """For each column, a row of counts in equal bins of [-1, 1]. The end bins take the rest."""
+
+    def interpolate(self, table: Array, a: Array) -> Array:
+        """Column j of `a` mapped linearly through row j of `table`.
+
+        The table holds values at the centres of two or more equal bins of [-1, 1], and is constant
+        beyond the outer centres.
+        """
