@@ -1,0 +1,1 @@
+"""Independent component analysis: whitening, the stages of EFICA, and the estimators."""

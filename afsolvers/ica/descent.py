@@ -1,0 +1,81 @@
+"""Newton steps accelerated by L-BFGS, as in Picard (Ablin, Cardoso and Gramfort, 2018).
+
+EFICA's steps are Newton's for sources that are really independent. Those of a real recording are
+not, and the plain steps then crawl or oscillate; the gradients seen so far correct for that.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+_MEMORY = 10
+_LONGEST_STEP = 0.4  # of any row, in radians
+
+_History: TypeAlias = deque[tuple[np.ndarray, np.ndarray, float]]
+
+
+@dataclass(frozen=True)
+class Point:
+    """What one pass tells about an objective near an unmixing matrix."""
+
+    unmixing: np.ndarray
+    gradient: np.ndarray
+    solve: Callable[[np.ndarray], np.ndarray]
+    """The product with an approximate inverse Hessian, which is positive definite."""
+
+    @cached_property
+    def newton(self) -> np.ndarray:
+        """The plain step."""
+        return -self.solve(self.gradient)
+
+
+def descend(
+    start: np.ndarray,
+    measure: Callable[[np.ndarray], Point],
+    constrain: Callable[[np.ndarray], np.ndarray],
+) -> Iterator[Point]:
+    """Yield the best point so far after each call of `measure`, until the caller stops.
+
+    `constrain` gives the allowed matrix that is nearest to its argument.
+    """
+    history: _History = deque(maxlen=_MEMORY)
+    point = measure(start)
+    yield point
+    while True:
+        step = limited(_direction(point, history))
+        while True:
+            trial = measure(constrain(point.unmixing + step))
+            before, after = np.vdot(point.gradient, step), np.vdot(trial.gradient, step)
+            # By the trapezoid rule, the objective changed by the mean of the slopes at both ends.
+            if before + after <= 0 or before >= 0:
+                break
+            yield point
+            step = step * max(before / (before - after), 0.1)
+        if after > before:
+            history.append((step, trial.gradient - point.gradient, after - before))
+        point = trial
+        yield point
+
+
+def limited(step: np.ndarray) -> np.ndarray:
+    """A step shortened so that no row turns far."""
+    longest = np.sqrt((step * step).sum(1).max())
+    return step if longest <= _LONGEST_STEP else step * (_LONGEST_STEP / longest)
+
+
+def _direction(point: Point, history: _History) -> np.ndarray:
+    """The two-loop recursion of L-BFGS."""
+    if not history:
+        return point.newton
+    vector, shares = -point.gradient, []
+    for step, change, curvature in reversed(history):
+        shares.append(np.vdot(step, vector) / curvature)
+        vector -= shares[-1] * change
+    vector = point.solve(vector)
+    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
+        vector += (share - np.vdot(change, vector) / curvature) * step
+    return vector

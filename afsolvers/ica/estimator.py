@@ -1,0 +1,287 @@
+"""The `EFICA` estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ..runtime.progress import progress
+from ..runtime.threads import serial_blas
+from ..samples.cluster import open_rows
+from ..samples.moments import moments
+from ..samples.rows import Rows
+from ..samples.validation import (
+    all_or_nothing,
+    as_matrix,
+    check_choice,
+    check_count,
+    check_features,
+    check_number,
+    float_dtype,
+    to_host,
+)
+from .contrasts import CONTRASTS
+from .passes import whitened
+from .principal import Principal, peak_signs, principal_directions
+from .separation import Separation, separate
+from .start import Random
+from .symmetric import Symmetric
+from .transformer import LinearTransformer
+from .whitening import Whitening, check_n_pcs, count_directions, fitted_whitening, require_rank
+
+_TYPICAL_PASSES = 20
+
+
+class EFICA(LinearTransformer):
+    """Efficient FastICA: independent component analysis with accuracy near the Cramer-Rao bound.
+
+    Symmetric FastICA and a saddle test find the sources. Each then gets a score function fitted to
+    its own distribution, and the unmixing is tuned and refined with those. Sources have unit
+    variance, come least Gaussian first, and correlate positively with their closest channel.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        How many sources to find. By default `w_init`'s rows, else as many as there are principal
+        directions: the data's numerical rank, unless `n_pcs` keeps fewer.
+    whiten : {"zca", "pca", False}, default="zca"
+        The coordinates of `whitening_`, `unmixing_` and `w_init`; the sources are the same.
+        False is for data that are white already, and makes those coordinates the channels.
+    n_pcs : int, "all" or "auto", optional
+        How many principal directions to search; see `Whitening`. By default `n_components`, as in
+        FastICA. With more, the least Gaussian sources found in that larger space are returned.
+    fun : {"logcosh", "gauss", "kurtosis", "skewness", "rati", "exp1"}, default="logcosh"
+        The contrast of the symmetric stage.
+    w_init : array of shape (n_components, n_whitened), optional
+        Where to start, like `unmixing_`. By default the start is drawn from the loudest samples.
+    tol : float, default=1e-4
+        The symmetric stage ends when no row turns by an angle whose 1 - cos exceeds this.
+    tol_finetune : float, default=1e-5
+        Tuning ends when no row's step would remove this much mutual information, in nats a sample.
+    max_iter, max_iter_finetune : int, default=200 and 50
+        The most passes over the samples that each of the two stages may iterate.
+    device : str, default="auto"
+        Where the passes over the samples run; see `afsolvers.devices()`.
+    random_state : int, RandomState or Generator, optional
+        Seeds the start.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_channels)
+        From centred channels to sources.
+    mixing_ : ndarray of shape (n_channels, n_components)
+        Each source's pattern over the channels.
+    mean_ : ndarray of shape (n_channels,)
+    unmixing_ : ndarray of shape (n_components, n_whitened)
+        From the output of `whitening_` to sources.
+    whitening_ : Whitening, or None if `whiten` is False
+    isr_ : ndarray of shape (n_components, n_components)
+        The predicted interference-to-signal ratio: `isr_[k, l]` is the power of source l in
+        estimate k, relative to source k's. It is 1 for two Gaussian sources, which no ICA can
+        separate, and 0 on the diagonal. `isr_.sum(1)` rates each component.
+    n_iter_, n_iter_finetune_ : int
+        The iterations of each stage on all the samples.
+    converged_ : bool
+        If False, `fit` also raised a `ConvergenceWarning`.
+    device_ : str
+        The device that ran.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from afsolvers import EFICA
+    >>> rng = np.random.default_rng(0)
+    >>> sources = np.column_stack([rng.laplace(size=5000), rng.uniform(size=5000)])
+    >>> X = sources @ [[1, 2], [3, 1]]
+    >>> ica = EFICA(random_state=0).fit(X)
+    >>> np.abs(np.corrcoef(ica.transform(X).T, sources.T)[:2, 2:]).max(1).round(2)
+    array([1., 1.])
+    >>> ica.remove_components(X, [0]).shape
+    (5000, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        whiten: str | bool = "zca",
+        n_pcs: int | str | None = None,
+        fun: str = "logcosh",
+        w_init: Any = None,
+        tol: float = 1e-4,
+        tol_finetune: float = 1e-5,
+        max_iter: int = 200,
+        max_iter_finetune: int = 50,
+        device: str = "auto",
+        random_state: Any = None,
+        verbose: bool = False,
+    ):
+        self.n_components = n_components
+        self.whiten = whiten
+        self.n_pcs = n_pcs
+        self.fun = fun
+        self.w_init = w_init
+        self.tol = tol
+        self.tol_finetune = tol_finetune
+        self.max_iter = max_iter
+        self.max_iter_finetune = max_iter_finetune
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit X of shape (n_samples, n_channels). `y` is ignored."""
+        self._check_options()
+        w_init, rng = self._checked_w_init(), _generator(self.random_state)
+        wanted = self.n_components if w_init is None else len(w_init)
+        with all_or_nothing(self), serial_blas():
+            matrix = as_matrix(X, "X")
+            check_features(self, X, matrix, reset=True)
+            rows, dtype = self._open(matrix, wanted), float_dtype(matrix)
+            seen = moments(rows, noun="channel")
+            found = principal_directions(rows.n, seen.x_mean, seen.xx, dtype)
+            space = found.first(self._count_directions(found, wanted, rows.n))
+            start = None if w_init is None else self._in_space(w_init, space)
+            white = whitened(rows, seen.x_mean, space.whitener, np.float64)
+            result = self._separate(white, wanted or len(space.axes), start, rng)
+            self.mean_, self.device_ = seen.x_mean.astype(dtype), rows.backend.name
+            self._store(result, space, np.sqrt(seen.squares), dtype)
+            self.whitening_ = None
+            if self.whiten:
+                whitening = Whitening(str(self.whiten), n_pcs=len(space.axes), device=self.device)
+                check_features(whitening, X, matrix, reset=True)
+                self.whitening_ = fitted_whitening(whitening, seen, found, dtype, self.device_)
+        _warn_unless_converged(result)
+        return self
+
+    def remove_components(self, X: Any, components: Any) -> Any:
+        """X, of shape (n_samples, n_channels), less the part that some components explain.
+
+        `components` is an index, several, or a boolean mask. All else stays, including whatever
+        lies outside the components that were fitted.
+        """
+        matrix = self._channels(X)
+        chosen = _indices(components, len(self.components_))
+        part = self.components_[chosen].T.astype(float) @ self.mixing_[:, chosen].T
+        keep = np.eye(len(part)) - part
+        return self._map(X, matrix, keep, centre=self.mean_, offset=self.mean_)
+
+    def _check_options(self) -> None:
+        if self.n_components is not None:
+            check_count("n_components", self.n_components)
+        check_choice("whiten", self.whiten, ("zca", "pca", False))
+        check_choice("fun", self.fun, tuple(CONTRASTS))
+        for name in ("tol", "tol_finetune"):
+            check_number(name, getattr(self, name), lambda tol: tol > 0, "positive")
+        for name in ("max_iter", "max_iter_finetune"):
+            check_count(name, getattr(self, name))
+        if self.n_pcs is not None:
+            check_n_pcs(self.n_pcs)
+            if not self.whiten and self.n_pcs != "all":
+                raise ValueError(f"n_pcs={self.n_pcs!r} needs whitening, but whiten is False.")
+
+    def _checked_w_init(self) -> np.ndarray | None:
+        if self.w_init is None:
+            return None
+        w_init = np.array(to_host(as_matrix(self.w_init, "w_init")), np.float64)
+        if not np.isfinite(w_init).all():
+            raise ValueError("w_init contains NaN or infinity.")
+        if self.n_components not in (None, len(w_init)):
+            raise ValueError(
+                f"w_init has {len(w_init)} rows, but n_components={self.n_components}."
+            )
+        return w_init
+
+    def _open(self, matrix: Any, wanted: int | None) -> Rows:
+        n, p = matrix.shape
+        if wanted is None and self.n_pcs is None and 1 < n < p:
+            raise ValueError(
+                f"X has {n} samples (rows) of {p} channels (columns). If the rows are the "
+                "channels, transpose it: pass X.T. Otherwise set n_components."
+            )
+        if wanted and isinstance(self.n_pcs, int | np.integer) and wanted > self.n_pcs:
+            raise ValueError(f"n_components={wanted} exceeds n_pcs={self.n_pcs}.")
+        return open_rows(self.device, n * p * (p + 4.0 * _TYPICAL_PASSES * (wanted or p)), matrix)
+
+    def _count_directions(self, found: Principal, wanted: int | None, n_samples: int) -> int:
+        require_rank("n_components", wanted or 0, len(found.axes))
+        n_pcs = (self.n_pcs or wanted or "all") if self.whiten else "all"
+        return max(count_directions(n_pcs, found, n_samples), wanted or 0)
+
+    def _in_space(self, w_init: np.ndarray, space: Principal) -> np.ndarray:
+        """`w_init` in principal coordinates."""
+        count, p = space.axes.shape
+        if self.whiten != "pca" and w_init.shape[1] == p:
+            w_init = w_init @ (space.axes.T if self.whiten else space.colourer)
+        elif not self.whiten or w_init.shape[1] != count:
+            width = count if self.whiten == "pca" else p
+            raise ValueError(f"w_init has {w_init.shape[1]} columns, but needs {width}.")
+        if np.linalg.matrix_rank(w_init) < len(w_init):
+            raise ValueError(
+                "The rows of w_init must be linearly independent on the whitened data."
+            )
+        return w_init
+
+    def _separate(self, white: Rows, count: int, start: np.ndarray | None, rng: Any) -> Separation:
+        with progress(self.verbose, "EFICA", None, "pass") as tick:
+            return separate(
+                white,
+                count,
+                start,
+                Symmetric(CONTRASTS[self.fun], self.tol, tick),
+                max_iter=self.max_iter,
+                tol_finetune=self.tol_finetune,
+                max_iter_finetune=self.max_iter_finetune,
+                rng=rng,
+            )
+
+    def _store(self, result: Separation, space: Principal, scale: np.ndarray, dtype: Any) -> None:
+        rows = result.tuned.unmixing
+        mixing = space.colourer @ np.linalg.solve(rows @ rows.T, rows).T
+        signs = peak_signs(mixing / np.where(scale > 0, scale, 1)[:, None])
+        rows, mixing = signs[:, None] * rows, mixing * signs
+        components = rows @ space.whitener
+        unmixing = {"zca": rows @ space.axes, "pca": rows, False: components}[self.whiten]
+        self.components_, self.mixing_ = components.astype(dtype), mixing.astype(dtype)
+        self.unmixing_, self.isr_ = unmixing.astype(dtype), result.isr.astype(dtype)
+        self.n_iter_, self.n_iter_finetune_ = result.symmetric.n_iter, result.tuned.n_iter
+        self.converged_ = result.symmetric.converged and result.tuned.converged
+
+
+def _generator(random_state: Any) -> Random:
+    """A source of random numbers that is never NumPy's global one."""
+    if isinstance(random_state, np.random.RandomState):
+        return random_state
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be None, a non-negative integer or a generator, got {random_state!r}."
+        ) from None
+
+
+def _indices(components: Any, count: int) -> np.ndarray:
+    chosen = np.array(list(components) if np.iterable(components) else [components])
+    if chosen.dtype == bool and chosen.shape == (count,):
+        return np.flatnonzero(chosen)
+    if not chosen.size:
+        return np.empty(0, int)
+    if chosen.dtype.kind not in "iu" or chosen.min() < -count or chosen.max() >= count:
+        raise ValueError(
+            f"components must be indices below {count} or a mask of that length, got {components!r}."
+        )
+    return np.unique(chosen % count)
+
+
+def _warn_unless_converged(result: Separation) -> None:
+    for stage, option in ((result.symmetric, "max_iter"), (result.tuned, "max_iter_finetune")):
+        if not stage.converged:
+            warnings.warn(
+                f"EFICA did not converge within {option}={stage.n_iter}. Raise it, or ask for "
+                "fewer components if there are few samples for so many.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )

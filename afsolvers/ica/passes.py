@@ -1,0 +1,33 @@
+"""The whitened samples, and the averages over them that the stages of EFICA take."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from afsolvers_backends import Array, Backend
+
+from ..samples.rows import Rows, Step
+
+_CACHED = 1 << 17
+_LEAST_ROWS = 1024  # a block must repay adding its components x dimensions result
+
+
+def block_elements(rows: Rows) -> int:
+    """The size of a block on the host."""
+    return max(_CACHED, _LEAST_ROWS * rows.widths[0])
+
+
+def average(rows: Rows, step: Step, *constants: Any) -> list[np.ndarray]:
+    """The means of `step(backend, block, *constants)`: float32 blocks, summed in float64."""
+    sums = rows.sum(step, *constants, dtype=np.float32, elements=block_elements(rows))
+    return [total / rows.n for total in sums]
+
+
+def whitened(rows: Rows, mean: np.ndarray, whitener: np.ndarray, dtype: DTypeLike) -> Rows:
+    """The rows whitener @ (x - mean), computed in `dtype` and held in float32."""
+    return rows.prepare(_whiten, mean[None], np.ascontiguousarray(whitener.T), dtype=dtype)
+
+
+def _whiten(xp: Backend, x: Array, mean: Array, whitener: Array) -> list[Array]:
+    return [xp.astype(xp.matmul(x - mean, whitener), np.float32)]
