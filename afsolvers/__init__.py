@@ -2,4 +2,19 @@
 
 from afsolvers_backends import DeviceError, devices
 
-__all__ = ["DeviceError", "devices"]
+from .elastic_net.cv import ElasticNetCV
+from .elastic_net.estimator import ElasticNet
+from .elastic_net.path import ElasticNetPath, elastic_net_path
+from .ica.estimator import EFICA
+from .ica.whitening import Whitening
+
+__all__ = [
+    "EFICA",
+    "DeviceError",
+    "ElasticNet",
+    "ElasticNetCV",
+    "ElasticNetPath",
+    "Whitening",
+    "devices",
+    "elastic_net_path",
+]

@@ -1,5 +1,6 @@
 """Weighted means and centred second moments, from one pass, in float64."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -62,23 +63,28 @@ class Moments:
         return self.xx if self.xx.ndim == 1 else self.xx.diagonal()
 
 
-def moments(rows: Rows, *, diagonal: bool = False, noun: str = "column") -> Moments:
+def require_moments_memory(p: int, k: int, diagonal: bool, noun: str) -> None:
+    """Refuse moments that can't fit, counting the copies that their users make."""
+    if not diagonal:
+        require_memory(32.0 * p * p, f"The {p:,} x {p:,} Gram matrix", f"Use fewer {noun}s.")
+    require_memory(32.0 * p * k, f"Fitting {p:,} x {k:,} coefficients", "Fit fewer targets.")
+
+
+def moments(
+    rows: Rows, *, diagonal: bool = False, noun: str = "column", names: Sequence[str] = ("X", "y")
+) -> Moments:
     """The moments of rows that hold (X,) or (X, Y, weights or None).
 
     Raises `ValueError` on NaN or infinity, naming the `noun`, and `MemoryError` before any work if
     the result can't fit.
     """
     p, k = (*rows.widths, 0)[:2]
-    if not diagonal:
-        require_memory(
-            4 * 8.0 * p * p, f"The {p:,} x {p:,} matrix of products", f"Use fewer {noun}s."
-        )
-    require_memory(4 * 8.0 * p * k, f"Fitting {p:,} x {k:,} coefficients", "Fit fewer targets.")
+    require_moments_memory(p, k, diagonal, noun)
     with np.errstate(over="ignore", invalid="ignore"):
         result = rows.reduce(partial(_local_moments, diagonal=diagonal), Moments.__add__)
         finite = np.isfinite(result.squares.sum() + result.yy.sum())
     if not finite:
-        rows.require_finite(["X", "y"], noun)
+        rows.require_finite(names, noun)
     return result
 
 

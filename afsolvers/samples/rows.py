@@ -29,6 +29,12 @@ _DEVICE_ROWS = 1 << 20  # far from 2^24, where float32 sums stall
 _TEMPORARIES = 32  # a block takes this fraction of the device's memory, to leave room for a step
 
 
+def spread(n: int, count: int) -> np.ndarray:
+    """One random row from each of `count` stretches: a stride could lock on to a rhythm."""
+    edges = np.arange(count + 1) * n // count
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
 class Rows(ABC):
     """Aligned matrices, one sample a row. An absent matrix (no weights, say) is None."""
 
@@ -67,12 +73,8 @@ class Rows(ABC):
         )
 
     def sample(self, count: int) -> "Rows":
-        """About `count` rows spread over all, the same on every call and device."""
-        if count >= self.n:
-            return self
-        # One random row from each stretch: an even stride could lock on to a periodic signal.
-        edges = np.arange(count + 1) * self.n // count
-        return self.subset(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+        """At most `count` rows spread over all, the same on every call and device."""
+        return self if count >= self.n else self.subset(spread(self.n, count))
 
     def require_finite(self, names: Sequence[str], noun: str = "column") -> NoReturn:
         """Name the value that made a pass's sums NaN or infinite."""
@@ -137,7 +139,7 @@ class LocalRows(Rows):
         return replace(self, index=chosen, n=len(chosen))
 
     def prepare(self, step: Step, *constants: Any, dtype: DTypeLike) -> "LocalRows":
-        stage = _Stage(step, constants, self._precision(dtype))
+        stage = _Stage(step, constants, np.dtype(dtype))
         lazy = replace(self, stages=(*self.stages, stage))
         with self.backend.activate():
             probe = next(lazy.subset(slice(0, 1)).blocks(None, 1))
@@ -172,7 +174,7 @@ class LocalRows(Rows):
     def sum(
         self, step: Step, *constants: Any, dtype: DTypeLike, elements: int = CACHE_ELEMENTS
     ) -> list[np.ndarray]:
-        if not self.backend.has_float64 and np.dtype(dtype) == np.float64:
+        if _able(self.backend, dtype) is not self.backend:
             return self.on_host().sum(step, *constants, dtype=dtype, elements=elements)
         xp, height = self.backend, self.height(elements)
 
@@ -213,22 +215,32 @@ class LocalRows(Rows):
         edges = [self.n * i // threads for i in range(threads + 1)]
         return thread_map(work, [slice(*edges[i : i + 2]) for i in range(threads)])
 
+    def where(self, span: slice = slice(None)) -> slice | np.ndarray:
+        """What indexes a span of these rows in `arrays`."""
+        rows = self.index[span]
+        return slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
     def blocks(self, dtype: DTypeLike | None, height: int) -> Iterator[list[Array]]:
         """Each block of rows on the active device, as `dtype` or else as prepared."""
         xp, stop = self.backend, stop_flag()
-        stages = [
-            (s.step, upload_constants(xp, s.constants, s.dtype), s.dtype) for s in self.stages
+        places = [_able(xp, stage.dtype) for stage in self.stages]
+        constants = [
+            upload_constants(place, stage.constants, stage.dtype)
+            for place, stage in zip(places, self.stages, strict=True)
         ]
-        first = self._precision(self.stages[0].dtype if stages else dtype or np.float64)
         for start in range(0, self.n, height):
             if stop[0]:
                 raise KeyboardInterrupt
-            rows = self.index[start : start + height]
-            where = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
-            blocks = [_read(xp, a, where, first) for a in self.arrays]
-            for step, constants, stage_dtype in stages:
-                blocks = [*step(xp, *_cast(xp, blocks, stage_dtype), *constants)]
-            yield _cast(xp, blocks, dtype) if stages and dtype else blocks
+            where = self.where(slice(start, start + height))
+            if not places:
+                yield [_read(xp, a, where, dtype) for a in self.arrays]
+                continue
+            at = places[0]
+            blocks = [_read(at, a, where, self.stages[0].dtype) for a in self.arrays]
+            for place, stage, own in zip(places, self.stages, constants, strict=True):
+                blocks = [_move(at, place, block, stage.dtype) for block in blocks]
+                at, blocks = place, [*stage.step(place, *blocks, *own)]
+            yield [_move(at, xp, block, dtype) for block in blocks]
 
     def first_not_finite(self) -> tuple[int, int, str] | None:
         """The array, column and kind of the first NaN or infinity."""
@@ -239,9 +251,6 @@ class LocalRows(Rows):
                     row, column = np.argwhere(~np.isfinite(block))[0]
                     return array, int(column), "NaN" if np.isnan(block[row, column]) else "infinity"
         return None
-
-    def _precision(self, dtype: DTypeLike) -> np.dtype:
-        return np.dtype(dtype if self.backend.has_float64 else np.float32)
 
 
 def upload_constants(xp: Backend, constants: Sequence[Any], dtype: DTypeLike) -> list[Any]:
@@ -266,17 +275,25 @@ def _resident(xp: Backend, a: Any) -> Any:
     return OnDevice(xp, xp.upload(a, np.float64)) if xp.has_float64 else a
 
 
-def _read(xp: Backend, a: Any, where: slice | np.ndarray, dtype: np.dtype) -> Array:
-    if a is None:
-        return None
+def _able(xp: Backend, dtype: DTypeLike) -> Backend:
+    """`xp`, or the host for float64 work that `xp` can't do."""
+    return xp if xp.has_float64 or np.dtype(dtype) != np.float64 else get_backend("numpy")
+
+
+def _read(xp: Backend, a: Any, where: slice | np.ndarray, dtype: DTypeLike | None) -> Array:
     if not isinstance(a, OnDevice):
-        return xp.upload(a[where], dtype)
+        return None if a is None else xp.upload(a[where], dtype or a.dtype)
     if a.backend is xp:
-        return xp.astype(xp.take(a.array, where, 0), dtype)
+        return _move(xp, xp, xp.take(a.array, where, 0), dtype)
     with a.backend.activate():
-        (block,) = a.backend.download(a.backend.take(a.array, where, 0))
-    return xp.upload(block, dtype)
+        return _move(a.backend, xp, a.backend.take(a.array, where, 0), dtype)
 
 
-def _cast(xp: Backend, blocks: Sequence[Array], dtype: DTypeLike) -> list[Array]:
-    return [None if block is None else xp.astype(block, dtype) for block in blocks]
+def _move(source: Backend, target: Backend, block: Array, dtype: DTypeLike | None) -> Array:
+    """A block on `target`, as `dtype` or else in the nearest precision that `target` has."""
+    if block is None:
+        return None
+    dtype = dtype or (block.dtype if target.has_float64 else np.float32)
+    if source is target:
+        return target.astype(block, dtype)
+    return target.upload(source.download(block)[0], dtype)

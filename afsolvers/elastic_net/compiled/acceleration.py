@@ -1,0 +1,76 @@
+"""What both forms of coordinate descent share: the order of a sweep, and two extrapolations."""
+
+import numpy as np
+
+from . import LOWER, NORM, UPPER, inner, vectorized
+from .certificate import clip
+from .triangular import cholesky, solve
+
+CYCLE = 5
+"""Sweeps between two Anderson extrapolations and checks of the gap."""
+
+
+@inner
+def arrange(order: np.ndarray, size: int, seed: int) -> int:
+    """Fill `order` cyclically if `seed` is 0, else at random. Returns the next seed."""
+    for i in range(size):
+        seed = seed * 48271 % 2147483647
+        j = seed % (i + 1) if seed else i
+        order[i] = order[j]
+        order[j] = i
+    return seed
+
+
+@inner
+def keep_side(guess: float, known: float, low: float, high: float) -> float:
+    """An extrapolation of `known` that stays within the bounds and on its side of zero."""
+    if known <= low or known >= high:
+        return known
+    return clip(guess if guess * known > 0 else 0.0, low, high)
+
+
+@vectorized
+def anderson(history: np.ndarray, size: int, table: np.ndarray, guess: np.ndarray) -> bool:
+    """Guess the limit of CYCLE + 1 iterates: the combination whose steps cancel best."""
+    u, weights = np.empty((CYCLE, CYCLE)), np.empty(CYCLE)
+    for a in range(CYCLE):
+        for j in range(size):
+            guess[j] = (history[a + 1, j] - history[a, j]) * table[NORM, j] * table[NORM, j]
+        for b in range(a, CYCLE):
+            total = 0.0
+            for j in range(size):
+                total += guess[j] * (history[b + 1, j] - history[b, j])
+            u[a, b] = total
+        u[a, a] *= 1 + 1e-10
+        weights[a] = 1.0
+    if not cholesky(u, np.int64(CYCLE)):
+        return False
+    solve(u, weights, np.int64(CYCLE), np.float64(0))
+    total = 0.0
+    for a in range(CYCLE):
+        total += weights[a]
+    for j in range(size):
+        last, change = history[CYCLE, j], 0.0
+        for a in range(CYCLE - 1):
+            change += weights[a] * (history[a + 1, j] - last)
+        guess[j] = keep_side(last + change / total, last, table[LOWER, j], table[UPPER, j])
+    return total < np.inf
+
+
+@inner
+def begin(
+    coefs: np.ndarray, step: int, start: np.ndarray, strengths: np.ndarray, table: np.ndarray
+) -> np.ndarray:
+    """Set and return row `step` of a path's `coefs`: the secant through the two before it."""
+    b, last = coefs[step], coefs[step - 1] if step else start
+    ahead = 0.0
+    if step > 1 and strengths[step - 1] != strengths[step - 2]:
+        ahead = (strengths[step] - strengths[step - 1]) / (
+            strengths[step - 1] - strengths[step - 2]
+        )
+    for j in range(len(b)):
+        b[j] = last[j]
+        if 0 < ahead < 2 and last[j]:
+            guess = last[j] + ahead * (last[j] - coefs[step - 2, j])
+            b[j] = keep_side(guess, last[j], table[LOWER, j], table[UPPER, j])
+    return b

@@ -1,0 +1,149 @@
+"""From users' X, y and weights to the quadratic that the solvers minimize."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..samples.cluster import open_rows
+from ..samples.factor import Factor
+from ..samples.moments import Moments
+from ..samples.validation import as_matrix, as_weights, choose_backend, float_dtype, ndim, to_host
+from .compiled import L1, L2, LOWER, NORM, UPPER
+from .design import DenseDesign, Design
+from .options import Options
+from .problem import Quadratic
+from .sparse_design import SparseDesign
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """X, Y and the weights, checked in all but the values of X and Y."""
+
+    x: Any
+    y: Any
+    w: np.ndarray | None
+    one_target: bool
+    """Whether y came with one axis."""
+
+    @classmethod
+    def parse(
+        cls, X: Any, y: Any, sample_weight: Any, *, may_weigh_nothing: bool = False
+    ) -> "Inputs":
+        if y is None:
+            raise ValueError("The elastic net requires y to be passed, but the target y is None.")
+        x, targets = as_matrix(X, "X", allow_sparse=True), as_matrix(y, "y", vector=True)
+        if x.shape[0] != targets.shape[0]:
+            raise ValueError(
+                "X and y have inconsistent numbers of samples: "
+                f"X has {x.shape[0]} and y has {targets.shape[0]}."
+            )
+        w = as_weights(sample_weight, x.shape[0])
+        if w is not None and not may_weigh_nothing and not w.any():
+            raise ValueError("sample_weight is all zero; at least one weight must be positive.")
+        return cls(x, targets, w, ndim(y) == 1)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return float_dtype(self.x)
+
+    def design(self, device: str, steps: int = 1) -> Design:
+        """The samples on the device that suits paths of `steps` penalties."""
+        (n, p), k = self.x.shape, self.y.shape[1]
+        # Sending X to a GPU takes as long as some 200 operations on each of its entries.
+        flops = float(n) * p * (min(n, p) + 2 * k - 200) + 400.0 * min(n, p) ** 2 * k * steps
+        if sparse.issparse(self.x):
+            backend = choose_backend(device, self.x, flops)
+            return SparseDesign(backend, self.x, to_host(self.y), self.w)
+        return DenseDesign(open_rows(device, flops, self.x, self.y, self.w))
+
+    def per_target(self, array: np.ndarray) -> Any:
+        """An array with a leading axis of targets, less that axis if y had none."""
+        return array[0] if self.one_target else array
+
+
+@dataclass
+class Data:
+    """Samples and their moments, seen through the options."""
+
+    design: Design
+    options: Options
+    moments: Moments
+    """With the whole Gram matrix, or only its diagonal."""
+    n: int
+    """The number of samples behind the moments."""
+    known_factor: Factor | None = None
+    """Their centred factor, once something has needed it."""
+    make_factor: Callable[[], Factor] | None = None
+    """Gives that factor when the moments are not the design's, as in a fold or a stream."""
+    x_centre: np.ndarray = field(init=False)
+    y_centre: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.x_centre = self.moments.x_mean * self.options.fit_intercept
+        self.y_centre = self.moments.y_mean * self.options.fit_intercept
+
+    @property
+    def has_gram(self) -> bool:
+        return self.moments.xx.ndim == 2
+
+    @property
+    def strength(self) -> float:
+        return self.options.strength(self.moments.weight, self.n)
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """What each coefficient is multiplied by before it is penalized."""
+        if not self.options.standardize:
+            return np.ones(len(self.x_centre))
+        variance = self.moments.squares / self.moments.weight
+        return np.sqrt(np.where(variance > 0, variance, 1))
+
+    @cached_property
+    def problem(self) -> Quadratic:
+        m, options = self.moments, self.options
+        if not options.fit_intercept:
+            m = m.plus_outer(m.weight, m.x_mean, m.y_mean)
+        table = np.empty((5, len(m.x_mean)))
+        table[L1] = options.factors * self.scale
+        table[L2] = table[L1] * self.scale
+        table[LOWER], table[UPPER] = options.lower, options.upper
+        table[NORM] = np.sqrt(np.maximum(m.squares, 0))
+        if not table[NORM].all():  # a column of zeros stays as near zero as its bounds allow
+            empty = table[NORM] == 0
+            table[[LOWER, UPPER], :] = np.where(
+                empty, np.clip(0, options.lower, options.upper), table[[LOWER, UPPER]]
+            )
+            table[NORM, empty] = 1
+        gram, xy = np.ascontiguousarray(m.xx), np.ascontiguousarray(m.xy.T)
+        return Quadratic(gram, xy, np.maximum(m.yy, 0), table)
+
+    @cached_property
+    def factor(self) -> Factor:
+        """The factor of X and Y as the objective has them."""
+        if self.known_factor is None:
+            self.known_factor = (self.make_factor or self.design.factor)()
+        found = self.known_factor
+        if self.options.fit_intercept:
+            return found
+        root = np.sqrt(found.weight)
+        return found.with_rows(root * found.x_mean[None], root * found.y_mean[None])
+
+    def sums(self) -> dict[str, Any] | None:
+        """The fields of the most precise statistic at hand that further rows can be added to."""
+        if self.known_factor is not None:
+            return dict(vars(self.known_factor))
+        return dict(vars(self.moments)) if self.has_gram else None
+
+    def intercepts(self, coefs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """For coefficients (..., p), with `targets` broadcasting to their leading axes."""
+        return self.y_centre[targets] - np.einsum("...j,j->...", coefs, self.x_centre)
+
+    def gradients(self, coefs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """X'r for each row of `coefs`."""
+        if self.has_gram:
+            return self.problem.xy[targets] - coefs @ self.problem.gram
+        return self.design.gradients(coefs, self.intercepts(coefs, targets), targets, self.x_centre)

@@ -1,0 +1,83 @@
+"""Lanes whose penalty is too weak to hide a Gram matrix's rounding errors, solved on a QR factor."""
+
+import numpy as np
+
+from ..runtime.threads import stop_flag
+from ..samples.factor import Factor
+from .compiled import EPS, L1, L2, LOWER, NORM, UPPER
+from .compiled.newton import choose, walk
+from .gram import over_targets
+from .problem import Controls, Lanes, Quadratic, Solution
+from .ridge import ridge_on_factor
+
+_DAMPING = 1e-13
+
+
+def _active_set(
+    a: np.ndarray, z: np.ndarray, b: np.ndarray, a1: float, a2: float, table: np.ndarray, most: int
+) -> tuple[int, bool]:
+    """Newton steps on b until the optimality conditions hold. Returns their number and success."""
+    # The residual is updated, never recomputed: with large coefficients that would drown X'r.
+    r, norms, stop = z - a @ b, table[NORM], stop_flag()
+    floor = EPS * np.linalg.norm(z)
+    for step in range(most):
+        g, noise = r @ a, 32 * EPS * max(float(np.linalg.norm(r)), floor)
+        free = np.count_nonzero(b)
+        moving = choose(b, g, noise, a1, a2, table, 16 + free // 4)
+        if not len(moving) or stop[0]:
+            return step, not stop[0]
+        columns, before = a[:, moving], b[moving]
+        ridge = np.sqrt(a2 * table[L2, moving]) / norms[moving] + _DAMPING
+        u = np.linalg.qr(np.vstack([columns / norms[moving], np.diag(ridge)]), "r")
+        legs = walk(np.ascontiguousarray(u), moving, b, g, noise, a1, a2, table, stop)
+        change = b[moving] - before
+        fitted = columns @ change
+        r -= fitted
+        # A step that changed b or the objective only by rounding leaves nothing to gain.
+        gain = fitted @ fitted + a2 * table[L2, moving] @ change**2
+        size = r @ r + a1 * table[L1] @ np.abs(b) + a2 * table[L2] @ b**2
+        negligible = (EPS * (norms @ np.abs(b)) + floor) ** 2 + 1e-20 * size
+        if gain <= negligible and (legs == 1 or not change.any()):
+            return step + 1, True
+    return most, False
+
+
+def solve_precisely(data: Factor, problem: Quadratic, lanes: Lanes, controls: Controls) -> Solution:
+    """The ridge solution where the L1 penalty and the bounds can't matter; else an active set."""
+    table, origin, out = problem.table, problem.origin, Solution.blank(lanes)
+    out.coefs[:] = ridge_on_factor(data, problem, lanes)
+    z = data.z[:, lanes.targets].T
+
+    def measure() -> np.ndarray:
+        """Set the objectives, and return their L1 parts."""
+        flat = out.coefs.reshape(-1, len(origin))
+        residual = (flat @ data.r.T).reshape(*lanes.a1.shape, -1) - z[:, None]
+        loss = np.einsum("ijk,ijk->ij", residual, residual) + data.rest[lanes.targets, None]
+        sparsity = lanes.a1 * (np.abs(out.coefs) @ table[L1])
+        out.objectives[:] = (loss + lanes.a2 * (out.coefs**2 @ table[L2])) / 2 + sparsity
+        return sparsity
+
+    # The ridge optimum is a lower bound, so a feasible ridge solution's L1 part bounds its gap.
+    out.gaps[:], out.iterations[:] = measure(), 1
+    inside = ((out.coefs >= table[LOWER]) & (out.coefs <= table[UPPER])).all(2)
+    rows, steps = np.nonzero(~(inside & out.converged(controls.tol)))
+    if not len(rows):
+        return out
+    converged = np.zeros(len(rows), bool)
+
+    def work(part: slice) -> None:
+        for i in range(len(rows))[part]:
+            lane = rows[i], steps[i]
+            b = out.coefs[lane]
+            if not inside[lane] or len(data.r) < len(origin):
+                b[:] = lanes.start[rows[i]]
+            out.iterations[lane], converged[i] = _active_set(
+                data.r, z[rows[i]], b, lanes.a1[lane], lanes.a2[lane], table, controls.max_iter
+            )
+
+    over_targets(work, len(rows), np.inf)
+    bound = out.objectives[rows, steps] - out.gaps[rows, steps]
+    measure()
+    trusted_bound = np.where(origin.any(), 0, bound)  # the ridge solution ignores fixed features
+    out.gaps[rows, steps] = np.where(converged, 0, out.objectives[rows, steps] - trusted_bound)
+    return out

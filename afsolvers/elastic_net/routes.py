@@ -1,0 +1,217 @@
+"""Chooses which statistics to gather, and which solver each lane gets."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from ..samples.rows import LocalRows, spread
+from .compiled import L1, L2, NORM
+from .data import Data
+from .design import DenseDesign, Design
+from .gram import finish, solve_gram
+from .options import Options
+from .precise import solve_precisely
+from .problem import Controls, Lanes, Quadratic, Solution
+from .ridge import TRUSTED, is_well_conditioned, ridge_on_gram
+from .sparse_design import SparseDesign
+from .working_set import solve_by_working_sets
+
+logger = logging.getLogger("afsolvers")
+
+_TRUSTED_L1 = 1e-7  # relative to |x| |y|: weaker, and directions lost in a Gram matrix come to life
+_LARGEST_GRAM = 4096
+_LARGEST_SPARSE_FACTOR = 1 << 23
+
+
+def wants_gram(design: Design, options: Options, steps: int, l1_ratio: float) -> bool:
+    """Whether all of the Gram matrix is likely to cost less than working sets."""
+    n, p, lanes = design.n, design.p, design.k * steps
+    if design.is_sparse:
+        work = design.entries**2 / n + 4.0 * p * p
+        return p <= _LARGEST_GRAM and work <= max(1e6, 10.0 * design.entries * lanes)
+    if p <= 128 or float(n) * p * p <= 2e7:
+        return p <= 512
+    if l1_ratio == 0 and not options.bounded:
+        return p < n
+    assert isinstance(design, DenseDesign)
+    # A pass is dearer on a cluster, and a product cheaper on a GPU.
+    if design.backend.is_gpu or not isinstance(design.rows, LocalRows):
+        return p <= (2 * _LARGEST_GRAM if p <= n or lanes >= 64 else 1024)
+    if p <= 2 * n:
+        return p <= min(128 + 40 * lanes, _LARGEST_GRAM) or p <= 4 * lanes
+    return p <= min(12 * design.k, _LARGEST_GRAM)
+
+
+def gather(design: Design, options: Options, steps: int, l1_ratio: float) -> Data:
+    """The first pass, for paths of `steps` penalties."""
+    diagonal = not wants_gram(design, options, steps, l1_ratio)
+    return Data(design, options, design.moments(diagonal=diagonal), design.n)
+
+
+def gather_for(
+    design: Design, options: Options, alphas: np.ndarray, l1_ratio: float
+) -> tuple[Data, np.ndarray | None]:
+    """The first pass for one alpha a target, and perhaps the features that will be in play.
+
+    On large, tall data a sample of the rows shows cheaply which statistics the fit will need.
+    """
+    n, p, k = design.n, design.p, design.k
+    if design.is_sparse or n < 4 * p or float(n) * p * p < 4e8 or p <= 128:
+        return gather(design, options, 1, l1_ratio), None
+    if _sample(design, options, 64, alphas, l1_ratio, diagonal=True)[1].all():
+        pilot, _, _ = _sample(design, options, p + p // 4, alphas, l1_ratio, diagonal=False)
+        if pilot is None or is_well_conditioned(pilot.problem.gram):
+            return Data(design, options, design.moments(diagonal=False), n), None
+        factor = design.factor()
+        return Data(design, options, factor.moments(diagonal=True), n, factor), None
+    if wants_gram(design, options, 1, l1_ratio):
+        return gather(design, options, 1, l1_ratio), None
+    if n < 16 * p:
+        return gather(design, options, 1, l1_ratio), None
+    pilot, _, lanes = _sample(design, options, n // 16, alphas, l1_ratio, diagonal=p > 600)
+    if pilot is None or lanes is None:
+        return gather(design, options, 1, l1_ratio), None
+    rough = replace(options.controls, solver="cd", tol=1e-3, max_iter=40)
+    likely = iterate(pilot, lanes, rough).coefs[:, 0] != 0
+    diagonal = likely.any(0).mean() < 0.5 - 0.05 * k or p > _LARGEST_GRAM
+    return Data(design, options, design.moments(diagonal=diagonal), n), likely
+
+
+def _sample(
+    design: Design,
+    options: Options,
+    count: int,
+    alphas: np.ndarray,
+    l1_ratio: float,
+    diagonal: bool,
+) -> tuple[Data | None, np.ndarray, Lanes | None]:
+    """A sample's data, which of its lanes are weak, and the lanes; None if it has no weight."""
+    part = design.subset(spread(design.n, count))
+    data = Data(part, options, part.moments(diagonal=diagonal), design.n)
+    if not data.moments.weight:
+        return None, np.zeros(1, bool), None
+    lanes = lanes_of(data, np.arange(design.k), alphas[:, None], l1_ratio)
+    return data, weak(data.problem, lanes), lanes
+
+
+def lanes_of(
+    data: Data,
+    targets: np.ndarray,
+    alphas: np.ndarray,
+    l1_ratio: float | np.ndarray,
+    start: np.ndarray | None = None,
+) -> Lanes:
+    """Lanes for `alphas` (targets, steps), from `start` or else from zero."""
+    strengths = data.strength * np.ascontiguousarray(alphas)
+    if start is None:
+        start = data.problem.origin[None].repeat(len(targets), 0)
+    return Lanes(targets, strengths * l1_ratio, strengths * (1 - l1_ratio), start)
+
+
+def weak(problem: Quadratic, lanes: Lanes) -> np.ndarray:
+    """The lanes whose penalty is too small to hide rounding errors in the Gram matrix."""
+    table = problem.table
+    penalized = problem.movable & (table[L1] > 0)
+    if not penalized.any():
+        return np.full(lanes.a1.shape, problem.movable.any())
+    l1 = (table[L1] / table[NORM])[penalized].min()
+    l2 = (table[L2] / table[NORM] ** 2)[penalized].min()
+    y_norm = np.sqrt(problem.yy[lanes.targets, None])
+    return (lanes.a1 * l1 < _TRUSTED_L1 * y_norm) & (lanes.a2 * l2 < TRUSTED)
+
+
+def iterate(
+    data: Data, lanes: Lanes, controls: Controls, likely: np.ndarray | None = None
+) -> Solution:
+    """Solve `lanes` with the iterative solvers alone."""
+    if data.has_gram:
+        return solve_gram(data.design.backend, data.problem, lanes, controls)
+    return solve_by_working_sets(data, lanes, controls, likely)
+
+
+def _needs_factor(data: Data, lanes: Lanes, direct: np.ndarray) -> np.ndarray:
+    problem = data.problem
+    delicate = weak(problem, lanes)
+    if not data.has_gram:
+        return delicate | direct
+    free = problem.movable & (problem.table[L1] == 0)
+    if np.count_nonzero(free) > 1 and not is_well_conditioned(problem.gram[np.ix_(free, free)]):
+        return np.ones_like(delicate)
+    if delicate.any() and is_well_conditioned(
+        problem.gram[np.ix_(problem.movable, problem.movable)]
+    ):
+        return np.zeros_like(delicate)
+    return delicate
+
+
+def solve(data: Data, lanes: Lanes, likely: np.ndarray | None = None) -> Solution:
+    """Solve `lanes`. `likely` marks features (k, p) that are expected in their solutions."""
+    problem, design = data.problem, data.design
+    # Exact solutions are worth a small share of the time that reading the data takes.
+    spare = (2e6 + 0.25 * design.entries) / (design.k * lanes.a1.shape[1])
+    exact_size = int((3 * spare / (1 if data.has_gram else 4)) ** (1 / 3))
+    controls = replace(data.options.controls, exact_size=exact_size)
+    direct = (lanes.a1 == 0) & (not data.options.bounded and problem.movable.any())
+    precise = _needs_factor(data, lanes, direct)
+    if isinstance(design, SparseDesign) and not data.has_gram:
+        if min(design.n, design.p) * design.p > _LARGEST_SPARSE_FACTOR:
+            lanes = _least_squares_starts(data, design, problem, lanes)
+            precise = direct = np.zeros_like(direct)
+    direct &= ~precise
+    logger.debug(
+        "Elastic net on %s with %s: %d lanes, %d by QR and %d by Cholesky",
+        design.backend.name,
+        "a Gram matrix" if data.has_gram else "working sets",
+        direct.size,
+        np.count_nonzero(precise),
+        np.count_nonzero(direct),
+    )
+
+    def directly(part: Lanes) -> Solution:
+        found = Solution.blank(part)
+        found.coefs[:] = ridge_on_gram(problem, part)
+        finish(problem, part, found, controls)
+        return found
+
+    def precisely(part: Lanes) -> Solution:
+        return solve_precisely(data.factor, problem, part, controls)
+
+    special = direct | precise
+    if not special.any():
+        return iterate(data, lanes, controls, likely)
+    if direct.all() or precise.all():
+        return directly(lanes) if direct.all() else precisely(lanes)
+    out, rows = Solution.blank(lanes), np.flatnonzero(~special.all(1))
+    out.coefs[:] = lanes.start[:, None]
+    if len(rows):  # the special steps of these paths repeat the weakest ordinary one, as a start
+        weakest = np.where(special, np.inf, lanes.a1 + lanes.a2).argmin(1)[:, None]
+        a1, a2 = (
+            np.where(special, np.take_along_axis(a, weakest, 1), a) for a in (lanes.a1, lanes.a2)
+        )
+        out[rows] = iterate(data, replace(lanes, a1=a1, a2=a2)[rows], controls)
+    for chosen, method in ((direct, directly), (precise, precisely)):
+        if chosen.any():
+            where = np.nonzero(chosen)
+            out[where] = method(lanes.apart(where, out.coefs[where]))[:, 0]
+    return out
+
+
+def _least_squares_starts(
+    data: Data, design: SparseDesign, problem: Quadratic, lanes: Lanes
+) -> Lanes:
+    """Where descent alone would find some least-squares solution, start at the one of least norm."""
+    start, scale = lanes.start.copy(), problem.movable / data.scale
+    for i in np.flatnonzero((lanes.a1[:, 0] + lanes.a2[:, 0] == 0) & (not data.options.bounded)):
+        t, most = lanes.targets[i], data.options.controls.max_iter
+        start[i] = design.least_squares(t, data.x_centre, data.y_centre[t], scale, most)
+    return replace(lanes, start=start)
+
+
+def batches(data: Data, steps: int) -> list[np.ndarray]:
+    """Runs of targets whose paths are small enough to hold at once."""
+    p, k = data.moments.xy.shape
+    elements = 1 << (24 if data.design.backend.is_gpu else 21)
+    height = max(p, data.design.n if data.design.is_sparse else 0)
+    size = max(elements // (height * steps), 2)
+    return np.array_split(np.arange(k), -(-k // size)) if k > size else [np.arange(k)]

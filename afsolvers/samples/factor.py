@@ -1,0 +1,139 @@
+"""The QR factor of the centred data, for problems too ill-conditioned for a Gram matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ..runtime.memory import require_memory
+from ..runtime.threads import interruptible
+from .moments import Moments
+from .rows import LocalRows, Rows
+
+_PANEL = 96
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A few rows with the same least-squares problem as all: the weighted, centred residual has
+    |y - X b|^2 = |z - r b|^2 + rest. `a + b` pools two sets of rows."""
+
+    weight: float
+    x_mean: np.ndarray
+    y_mean: np.ndarray
+    r: np.ndarray
+    """(m, p): upper triangular if m = p, else the m < p rows themselves."""
+    z: np.ndarray
+    """(m, k)."""
+    rest: np.ndarray
+    """(k,)."""
+
+    @classmethod
+    def of_block(cls, x: np.ndarray, y: np.ndarray, w: np.ndarray | None) -> "Factor":
+        """The rows of a block, centred. The next sum compresses them."""
+        w = np.ones(len(x)) if w is None else w[:, 0]
+        weight, heaviest = float(w.sum()), w.argmax()
+        parts = []
+        for block in (x, y):
+            # Going by way of an actual row leaves a constant column exactly zero.
+            centred = np.subtract(block, block[heaviest], order="F")
+            step = np.einsum("i,ij->j", w, centred) / (weight or 1)
+            centred -= step
+            centred *= np.sqrt(w)[:, None]
+            parts.append((block[heaviest] + step, centred))
+        (x_mean, r), (y_mean, z) = parts
+        return cls(weight, x_mean, y_mean, r, z, np.zeros(y.shape[1]))
+
+    @classmethod
+    def of_moments(cls, m: Moments) -> "Factor":
+        """A factor with these moments, and no more precision than they have."""
+        norms = np.sqrt(np.maximum(m.squares, 0))
+        safe = np.where(norms > 0, norms, 1)
+        values, vectors = np.linalg.eigh(m.xx / safe / safe[:, None])
+        real = values > 1e-14 * len(values)
+        roots, vectors = np.sqrt(values[real, None]), vectors[:, real].T
+        z = vectors @ (m.xy / safe[:, None]) / roots
+        rest = np.maximum(m.yy - (z * z).sum(0), 0)
+        empty = cls(m.weight, m.x_mean, m.y_mean, vectors[:0], z[:0], rest)
+        return empty.with_rows(roots * vectors * norms, z)
+
+    def moments(self, *, diagonal: bool = False) -> Moments:
+        yy = self.rest + np.einsum("ij,ij->j", self.z, self.z)
+        xx = np.einsum("ij,ij->j", self.r, self.r) if diagonal else self.r.T @ self.r
+        return Moments(self.weight, self.x_mean, self.y_mean, xx, self.r.T @ self.z, yy)
+
+    def with_rows(self, x: np.ndarray, y: np.ndarray, triangle: int = 0) -> "Factor":
+        """With more rows that need no centring; the last `triangle` are upper triangular."""
+        p, r, z = x.shape[1], self.r, self.z
+        if len(r) < p:
+            x, y = np.vstack([r, x]), np.vstack([z, y])
+            if len(x) < p:
+                return Factor(self.weight, self.x_mean, self.y_mean, x, y, self.rest)
+            r, z = np.zeros((p, p), order="F"), np.zeros((p, y.shape[1]), order="F")
+
+        def absorb() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            top, v, t, _ = lapack.dtpqrt(triangle, min(_PANEL, p), r, x)
+            return top, *lapack.dtpmqrt(triangle, v, t, z, y, trans="T")[:2]
+
+        r, z, left = interruptible(absorb)
+        rest = self.rest + np.einsum("ij,ij->j", left, left)
+        return Factor(self.weight, self.x_mean, self.y_mean, r, z, rest)
+
+    def __add__(self, other: "Factor") -> "Factor":
+        if not other.weight:
+            return self
+        weight = self.weight + other.weight
+        share = other.weight / weight
+        dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
+        means = (other.x_mean, other.y_mean)
+        if self.weight:
+            means = (self.x_mean + share * dx, self.y_mean + share * dy)
+        between = np.sqrt(self.weight * share)  # the row that accounts for the two means
+        pooled = Factor(weight, *means, self.r, self.z, self.rest + other.rest)
+        return pooled.with_rows(_stack(between * dx, other.r), _stack(between * dy, other.z))
+
+
+def _stack(row: np.ndarray, below: np.ndarray) -> np.ndarray:
+    stacked = np.empty((len(below) + 1, len(row)), order="F")
+    stacked[0], stacked[1:] = row, below
+    return stacked
+
+
+def empty_factor(p: int, k: int) -> Factor:
+    return Factor(0.0, np.zeros(p), np.zeros(k), np.empty((0, p)), np.empty((0, k)), np.zeros(k))
+
+
+def require_factor_memory(n: int, p: int, k: int) -> None:
+    require_memory(
+        5 * 8.0 * min(n, p) * (p + k),
+        f"So small a penalty needs a {min(n, p):,} x {p:,} QR factor, which",
+        "Use a larger alpha or fewer features.",
+    )
+
+
+def block_height(p: int, k: int) -> int:
+    return max((1 << 16) // (p + k), min(4 * p, (1 << 22) // (p + k)), 256)
+
+
+def _local_factor(rows: LocalRows) -> Factor:
+    rows, (p, k, _) = rows.on_host(), rows.widths
+    height = block_height(p, k)
+
+    def part(span: slice) -> Factor:
+        total = empty_factor(p, k)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for blocks in rows.subset(span).blocks(np.float64, height):
+                total += Factor.of_block(*blocks)
+        return total
+
+    first, *others = rows.share(part, max(height, 2 * p))
+    return sum(others, first)
+
+
+def factor(rows: Rows) -> Factor:
+    """The factor of rows that hold (X, Y, weights or None), by Householder steps on the host."""
+    require_factor_memory(rows.n, *rows.widths[:2])
+    result = rows.reduce(_local_factor, Factor.__add__)
+    if not np.isfinite([np.abs(a).max(initial=0) for a in (result.r, result.z, result.rest)]).all():
+        rows.require_finite(["X", "y"])
+    return result
