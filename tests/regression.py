@@ -63,7 +63,7 @@ class Objective:
         if free.any():
             A = np.vstack([self.A[:, free], np.diag(np.sqrt(self.l2[free]))])
             z = np.r_[self.z - self.A @ b, np.zeros(free.sum())]
-            lengths = np.linalg.norm(A, axis=0) + 1e-300
+            lengths = np.where(A.any(0), np.linalg.norm(A, axis=0), 1)
             tilt = linalg.lstsq((A / lengths).T, (self.l1 * signs)[free] / lengths, cond=1e-14)[0]
             b[free] = linalg.lstsq(A / lengths, z - tilt, cond=1e-14)[0] / lengths
         return np.clip(b, self.lower, self.upper)

@@ -19,26 +19,30 @@ def _active_set(
     """Newton steps on b until the optimality conditions hold. Returns their number and success."""
     # The residual is updated, never recomputed: with large coefficients that would drown X'r.
     r, norms, stop = z - a @ b, table[NORM], stop_flag()
-    floor = EPS * np.linalg.norm(z)
+    floor, last_size, refining = EPS * float(np.linalg.norm(z)), np.inf, False
     for step in range(most):
         g, noise = r @ a, 32 * EPS * max(float(np.linalg.norm(r)), floor)
-        free = np.count_nonzero(b)
-        moving = choose(b, g, noise, a1, a2, table, 16 + free // 4)
-        if not len(moving) or stop[0]:
+        free = (b != 0) & (b > table[LOWER]) & (b < table[UPPER])
+        room = 16 + np.count_nonzero(free) // 4
+        moving = np.flatnonzero(free) if refining else choose(b, g, noise, a1, a2, table, room)
+        if stop[0] or not (len(moving) or refining):
             return step, not stop[0]
-        columns, before = a[:, moving], b[moving]
+        columns, moved, before = a[:, moving], np.empty(len(moving)), b.copy()
         ridge = np.sqrt(a2 * table[L2, moving]) / norms[moving] + _DAMPING
         u = np.linalg.qr(np.vstack([columns / norms[moving], np.diag(ridge)]), "r")
-        legs = walk(np.ascontiguousarray(u), moving, b, g, noise, a1, a2, table, stop)
-        change = b[moving] - before
-        fitted = columns @ change
+        walk(np.ascontiguousarray(u), moving, b, g, noise, a1, a2, table, moved, stop)
+        fitted = columns @ moved
         r -= fitted
-        # A step that changed b or the objective only by rounding leaves nothing to gain.
-        gain = fitted @ fitted + a2 * table[L2, moving] @ change**2
-        size = r @ r + a1 * table[L1] @ np.abs(b) + a2 * table[L2] @ b**2
-        negligible = (EPS * (norms @ np.abs(b)) + floor) ** 2 + 1e-20 * size
-        if gain <= negligible and (legs == 1 or not change.any()):
+        gain = fitted @ fitted + a2 * table[L2, moving] @ moved**2
+        gain += a1 * abs(table[L1] @ (np.abs(b) - np.abs(before)))
+        objective = r @ r + a1 * table[L1] @ np.abs(b) + a2 * table[L2] @ b**2
+        same_signs = np.array_equal(np.sign(b), np.sign(before))
+        if not refining and gain <= (1e-13 if same_signs else EPS) * objective + floor**2:
             return step + 1, True
+        # A long step leaves rounding errors in r, which would let the wrong features enter next.
+        size = norms[moving] @ np.abs(moved)
+        refining = EPS * size > noise and (not refining or size < last_size / 2)
+        last_size = size
     return most, False
 
 

@@ -150,7 +150,7 @@ def solve(data: Data, lanes: Lanes, likely: np.ndarray | None = None) -> Solutio
     problem, design = data.problem, data.design
     # Exact solutions are worth a small share of the time that reading the data takes.
     spare = (2e6 + 0.25 * design.entries) / (design.k * lanes.a1.shape[1])
-    exact_size = int((3 * spare / (1 if data.has_gram else 4)) ** (1 / 3))
+    exact_size = int((3 * spare) ** (1 / 3))
     controls = replace(data.options.controls, exact_size=exact_size)
     direct = (lanes.a1 == 0) & (not data.options.bounded and problem.movable.any())
     precise = _needs_factor(data, lanes, direct)

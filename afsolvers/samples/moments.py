@@ -101,7 +101,7 @@ def pilot_shifts(rows: LocalRows) -> list[np.ndarray | None]:
     """For X and Y, what to subtract so that sums of products don't cancel."""
     host = rows.on_host()
     if len(rows.widths) == 3 and rows.widths[2]:
-        only_weights = LocalRows(host.backend, rows.arrays[2:], rows.n, (1,), rows.index)
+        only_weights = LocalRows(host.backend, host.arrays[2:], rows.n, (1,), rows.index)
         total = next(only_weights.blocks(np.float64, rows.n))[0].cumsum()
         quantiles = total[-1] * (np.arange(_PILOT_ROWS) + 0.5) / _PILOT_ROWS
         pilot = host.subset(total.searchsorted(quantiles))

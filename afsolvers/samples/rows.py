@@ -104,6 +104,8 @@ class LocalRows(Rows):
     """Which rows of `arrays` these are."""
     stages: tuple[_Stage, ...] = ()
     """Steps of `prepare` whose results were too large to keep."""
+    originals: tuple[Any, ...] | None = None
+    """`arrays` as they were before any upload."""
 
     @classmethod
     def of(cls, backend: Backend, *arrays: Any) -> "LocalRows":
@@ -113,18 +115,19 @@ class LocalRows(Rows):
             for a in arrays
         )
         widths = tuple(0 if a is None else a.shape[1] for a in arrays)
-        n = arrays[0].shape[0]
+        n, originals = arrays[0].shape[0], arrays
         if not backend.on_host:
             hosted = [a for a in arrays if isinstance(a, np.ndarray)]
             if _fits(backend, n * sum(a.shape[1] for a in hosted), 8):
                 with backend.activate():
                     arrays = tuple(_resident(backend, a) for a in arrays)
-        return cls(backend, arrays, n, widths, range(n))
+        return cls(backend, arrays, n, widths, range(n), originals=originals)
 
     def on_host(self) -> "LocalRows":
         """The same rows, for a pass that only the host can make."""
-        host = get_backend("numpy")
-        return replace(self, backend=host)
+        if self.backend.on_host:
+            return self
+        return replace(self, backend=get_backend("numpy"), arrays=self.originals or self.arrays)
 
     def reduce(self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
         return local(self)

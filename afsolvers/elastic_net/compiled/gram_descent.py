@@ -172,14 +172,14 @@ def descend_on_gram(
             b = begin(coefs[t], lane, start[t], a1s[t], table)
             budget += allowance if budget >= 0 else 0.0
             crawling &= lane % 8 != 0  # further along a path, sweeps get another chance
-            used, swept, exact = iterations[t, lane], 0, False
+            used, swept, extra = iterations[t, lane], 0, 0
             while True:
                 support = _gradient(gram, xy[t], b, g)
                 loss, noise = gram_loss(b, g, xy[t], yy[t]), rounding(b, yy[t], table)
                 objective = loss + penalty(b, p, a1, a2, table)
                 gap = clip(duality_gap(b, g, p, loss, noise, a1, a2, table), 0.0, objective)
                 done = gap <= tol * objective
-                if done and (exact or gap == 0 or support > exact_size):
+                if done and (extra == 3 or gap == 0 or support > exact_size):
                     break
                 if used >= max_iter or stop[0] or (budget < 0 and not done):
                     break
@@ -188,7 +188,7 @@ def descend_on_gram(
                     budget -= support * p + newton_step(
                         gram, moving, b, g, noise, a1, a2, table, stop
                     )
-                    used, exact = used + 1, done or len(moving) <= support
+                    used, extra = used + 1, extra + done
                     continue
                 size = _admit(gram, table, moving, is_active, active, size, compact, small_table)
                 for a in range(size):

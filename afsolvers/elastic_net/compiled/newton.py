@@ -49,16 +49,18 @@ def walk(
     a1: float,
     a2: float,
     table: np.ndarray,
+    moved: np.ndarray,
     stop: np.ndarray,
 ) -> int:
     """Move b towards the optimum over `moving`, fixing each feature that reaches 0 or a bound.
 
-    U'U is the Hessian over `moving` for columns of length 1. Returns the number of legs.
+    U'U is the Hessian over `moving` for columns of length 1. `moved` receives the changes, without
+    b's rounding. Returns the number of legs.
     """
     size = len(moving)
     pull, step, low, high = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     for i in range(size):
-        j = moving[i]
+        j, moved[i] = moving[i], 0.0
         l1, low[i], high[i] = a1 * table[L1, j], table[LOWER, j], table[UPPER, j]
         sign = 1.0 if (b[j] if b[j] else g[j]) > 0 else -1.0
         if l1 > 0 and sign * low[i] < 0 < sign:
@@ -81,6 +83,7 @@ def walk(
         for i in range(size):
             if step[i]:
                 j, wall = moving[i], high[i] if step[i] > 0 else low[i]
+                moved[i] += length * step[i]
                 if (wall - b[j]) / step[i] <= length:
                     b[j], pull[i] = wall, 0.0
                     delete(u, size, i)
@@ -115,6 +118,7 @@ def newton_step(
                 u[i, j] = gram[moving[i], moving[j]] * inverse[i] * inverse[j]
             u[i, i] += damping + a2 * table[L2, moving[i]] * inverse[i] * inverse[i]
         if cholesky(u, size):
-            return size * size * (size / 3 + 4 * walk(u, moving, b, g, noise, a1, a2, table, stop))
+            legs = walk(u, moving, b, g, noise, a1, a2, table, inverse, stop)
+            return size * size * (size / 3 + 4 * legs)
         damping *= 100
     return 0.0
