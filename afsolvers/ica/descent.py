@@ -26,11 +26,18 @@ class Point:
     gradient: np.ndarray
     solve: Callable[[np.ndarray], np.ndarray]
     """The product with an approximate inverse Hessian, which is positive definite."""
+    reach: np.ndarray | float = np.inf
+    """How far each row may turn before the objective is no longer smooth."""
 
     @cached_property
     def newton(self) -> np.ndarray:
         """The plain step."""
         return -self.solve(self.gradient)
+
+    def limited(self, step: np.ndarray) -> np.ndarray:
+        """A step shortened so that no row turns too far."""
+        excess = np.sqrt((step * step).sum(1)) / np.minimum(self.reach, _LONGEST_STEP)
+        return step / max(excess.max(), 1)
 
 
 def descend(
@@ -46,7 +53,7 @@ def descend(
     point = measure(start)
     yield point
     while True:
-        step = limited(_direction(point, history))
+        step = point.limited(_direction(point, history))
         while True:
             trial = measure(constrain(point.unmixing + step))
             before, after = np.vdot(point.gradient, step), np.vdot(trial.gradient, step)
@@ -59,12 +66,6 @@ def descend(
             history.append((step, trial.gradient - point.gradient, after - before))
         point = trial
         yield point
-
-
-def limited(step: np.ndarray) -> np.ndarray:
-    """A step shortened so that no row turns far."""
-    longest = np.sqrt((step * step).sum(1).max())
-    return step if longest <= _LONGEST_STEP else step * (_LONGEST_STEP / longest)
 
 
 def _direction(point: Point, history: _History) -> np.ndarray:

@@ -259,7 +259,7 @@ def _generator(random_state: Any) -> Random:
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise ValueError(
-            f"random_state must be None, a non-negative integer or a generator, got {random_state!r}."
+            f"random_state must be None, a seed of at least 0 or a generator, got {random_state!r}."
         ) from None
 
 
@@ -271,7 +271,7 @@ def _indices(components: Any, count: int) -> np.ndarray:
         return np.empty(0, int)
     if chosen.dtype.kind not in "iu" or chosen.min() < -count or chosen.max() >= count:
         raise ValueError(
-            f"components must be indices below {count} or a mask of that length, got {components!r}."
+            f"components must be indices below {count} or a mask as long, got {components!r}."
         )
     return np.unique(chosen % count)
 

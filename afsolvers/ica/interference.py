@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .gaussianity import looks_gaussian
 from .scores import Scores
 
 
@@ -11,23 +12,10 @@ def predicted_isr(scores: Scores, n_samples: int, dimensions: int) -> np.ndarray
     It is V_k (V_l + 1) / (N (V_k + V_l + 1)), written with I = 1 / V so that a Gaussian source
     can have I = 0.
     """
-    own = np.where(_gaussian(scores, dimensions), 0.0, scores.information)[:, None]
+    own = np.where(looks_gaussian(scores.significance, dimensions), 0.0, scores.information)[
+        :, None
+    ]
     other = own.T
     isr = (1 + other) / np.maximum(n_samples * (own + other + own * other), 1 + other)
     np.fill_diagonal(isr, 0)
     return isr
-
-
-def _gaussian(scores: Scores, dimensions: int) -> np.ndarray:
-    """The estimates that are no less Gaussian than a search in pure noise would make them.
-
-    The more Gaussian dimensions there are, the more it finds; take the largest count that is
-    consistent with its own threshold.
-    """
-    unexplored = dimensions - len(scores.significance)
-    gaussian = np.ones(len(scores.significance), bool)
-    while True:
-        kept = gaussian & (scores.significance < 3 + 1.2 * np.sqrt(unexplored + gaussian.sum()))
-        if (kept == gaussian).all():
-            return gaussian
-        gaussian = kept

@@ -24,10 +24,11 @@ def average(rows: Rows, step: Step, *constants: Any) -> list[np.ndarray]:
     return [total / rows.n for total in sums]
 
 
-def whitened(rows: Rows, mean: np.ndarray, whitener: np.ndarray, dtype: DTypeLike) -> Rows:
+def whitened(rows: Rows, mean: np.ndarray | None, whitener: np.ndarray, dtype: DTypeLike) -> Rows:
     """The rows whitener @ (x - mean), computed in `dtype` and held in float32."""
-    return rows.prepare(_whiten, mean[None], np.ascontiguousarray(whitener.T), dtype=dtype)
+    centre = None if mean is None else mean[None]
+    return rows.prepare(_whiten, centre, np.ascontiguousarray(whitener.T), dtype=dtype)
 
 
 def _whiten(xp: Backend, x: Array, mean: Array, whitener: Array) -> list[Array]:
-    return [xp.astype(xp.matmul(x - mean, whitener), np.float32)]
+    return [xp.astype(xp.matmul(x if mean is None else x - mean, whitener), np.float32)]

@@ -14,27 +14,29 @@ from afsolvers_backends import Array, Backend
 
 from ..runtime.progress import Tick
 from ..samples.rows import Rows
-from .descent import Point, descend, limited
+from .descent import Point, descend
+from .gaussianity import histograms, position
 from .passes import average
-from .scores import Scores, choose_scores, histograms, position
+from .scores import Scores, choose_scores
 from .symmetric import Estimate
 
 logger = logging.getLogger(__name__)
 
 _LEAST_INFORMATION = 0.01  # bounds the steps of nearly Gaussian sources
-_STALE = 0.05  # the squared turn of a row, times its Fisher information, that outdates its score
+_STALE = 0.03  # the squared turn of a row, times its Fisher information, that outdates its score
 _PATIENCE = 8  # passes with outdated scores; each new choice also costs the descent its memory
 
 
 def fine_tune(
-    rows: Rows, unmixing: np.ndarray, tol: float, max_iter: int, tick: Tick
+    rows: Rows, unmixing: np.ndarray, shares: np.ndarray, tol: float, max_iter: int, tick: Tick
 ) -> tuple[Estimate, Scores]:
     """Tune and refine until no row's step would gain `tol` nats a sample.
 
-    The scores are chosen again whenever the rows have moved, so they describe the rows returned.
+    `shares` are the histograms at the start. The scores are chosen again whenever the rows have
+    moved, so they describe the rows returned.
     """
     n_iter, patience = 0, _PATIENCE
-    scores = choose_scores(histograms(rows, unmixing), rows.n)
+    scores = choose_scores(shares, rows.n)
     while True:
         for count, point in enumerate(descend(unmixing, partial(_measure, rows, scores), unit), 1):
             n_iter += 1
@@ -42,12 +44,14 @@ def fine_tune(
             gains = -(point.gradient * point.newton).sum(1) / 2
             logger.debug("Fine-tuning %d: largest gain %.2e", n_iter, gains.max())
             settled = gains.max() < tol
-            tuned = unit(point.unmixing + limited(point.newton)) if settled else point.unmixing
+            tuned = (
+                unit(point.unmixing + point.limited(point.newton)) if settled else point.unmixing
+            )
             stale = ((1 - (tuned * unmixing).sum(1) ** 2) * (1 + scores.information)).max() > _STALE
             if settled or n_iter == max_iter or (stale and count >= patience):
                 break
         unmixing, patience = tuned, patience + _PATIENCE // 2
-        if stale:
+        if stale or not settled:
             scores = choose_scores(histograms(rows, unmixing), rows.n)
         if not stale or n_iter == max_iter:
             # Sampling noise alone is worth this gain, so a step that gains less is of no interest.
@@ -84,7 +88,7 @@ def _measure(rows: Rows, scores: Scores, w: np.ndarray) -> Point:
         refined = refine(leaks, variances) @ w
         return refined if len(w) == w.shape[1] else refined + tuning - leaks @ dual
 
-    return Point(w, gradient, solve)
+    return Point(w, gradient, solve, reach=np.sqrt(variances))
 
 
 def _step(xp: Backend, z: Array, unmixing: Array, tables: Array) -> list[Array]:

@@ -1,4 +1,4 @@
-"""The saddle test: FastICA can stop where two estimates are the sum and difference of two sources."""
+"""The saddle test: FastICA can stop at the sum and the difference of two sources."""
 
 import numpy as np
 

@@ -12,18 +12,12 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from afsolvers_backends import Array, Backend
+from .gaussianity import BINS, GRID, negentropy
 
-from ..samples.rows import Rows
-from .passes import average
-
-_BINS = 512
-_KNEE = 1.5
-_CENTRES = (2 * np.arange(_BINS) + 1) / _BINS - 1
-GRID = _KNEE * _CENTRES / (1 - np.abs(_CENTRES))
-"""The value of a source at the centre of each bin: 0.006 apart near zero, and out to 766."""
-
+# A fraction of a sample, spread widely, keeps a score tame where the histogram is empty.
+_PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 50)) * np.gradient(GRID) / 4
 _MOST_TERMS = 8
+_BLUR = 0.02  # sources count as holding this much noise, so that discrete ones have a finite score
 _MARGIN = 10.0  # a term must add this many times the information that noise alone would add
 
 
@@ -40,34 +34,11 @@ class Scores:
     negentropy: np.ndarray
 
 
-def position(xp: Backend, y: Array) -> Array:
-    """Where values lie among the bins, from -1 to 1."""
-    denominator = xp.abs(y)
-    denominator += _KNEE
-    return y / denominator
-
-
-def histograms(rows: Rows, unmixing: np.ndarray) -> np.ndarray:
-    """The share of each source's samples in each bin, sources x bins."""
-    return average(rows, _count, unmixing.T)[0]
-
-
-def _count(xp: Backend, z: Array, unmixing: Array) -> list[Array]:
-    return [xp.histogram(position(xp, xp.matmul(z, unmixing)), _BINS)]
-
-
-def negentropy(shares: np.ndarray) -> np.ndarray:
-    """Each histogram's distance from a Gaussian, by Hyvarinen's (1998) odd and even bounded terms."""
-    bell = np.exp(-0.5 * np.minimum(GRID**2, 100))
-    odd, even = shares @ (GRID * bell), shares @ bell - np.sqrt(0.5)
-    return 36 / (8 * np.sqrt(3) - 9) * odd**2 + 24 / (16 * np.sqrt(3) - 27) * even**2
-
-
 def choose_scores(shares: np.ndarray, n_samples: int) -> Scores:
     """Start from tanh, FastICA's own choice, and add only terms that clearly beat it."""
     values, slopes = _dictionary()
     tables, (information, noise) = np.zeros_like(shares), np.zeros((2, len(shares)))
-    for k, share in enumerate(shares):
+    for k, share in enumerate(shares + _PRIOR / n_samples):
         information[k], noise[k] = _fit(share, values.copy(), slopes.copy(), n_samples, tables[k])
     return Scores(tables, information, information / np.sqrt(noise), negentropy(shares))
 
@@ -104,7 +75,7 @@ def _fit(
     A term h that is orthogonal to those in use adds (E h')^2 / E h^2 to the information.
     """
     information, noise = 0.0, 1e-300
-    term, slope = np.zeros(_BINS), np.zeros(_BINS)
+    term, slope = np.zeros(BINS), np.zeros(BINS)
     best = 0
     for step in range(2 + _MOST_TERMS):
         square, mean_slope, slope_square = _moments(share, values[best], slopes[best])
@@ -114,7 +85,7 @@ def _fit(
         weight = mean_slope * scale if step >= 2 else 0.0  # 1 and y do nothing to white data
         information += weight**2
         noise += weight**2 * (slope_square / square + 1) / n_samples
-        for b in range(_BINS):
+        for b in range(BINS):
             term[b], slope[b] = values[best, b] * scale, slopes[best, b] * scale
             table[b] += weight * term[b]
         best, most = (step + 1 if step < 2 else -1), 0.0
@@ -132,13 +103,13 @@ def _fit(
 
 @njit(nogil=True, cache=True, fastmath=True)
 def _moments(share: np.ndarray, h: np.ndarray, slope: np.ndarray) -> tuple[float, float, float]:
-    """E h^2, E h' and E h'^2."""
+    """E h^2 after the blur, E h' and E h'^2."""
     square = mean_slope = slope_square = 0.0
-    for b in range(_BINS):
+    for b in range(BINS):
         square += share[b] * h[b] * h[b]
         mean_slope += share[b] * slope[b]
         slope_square += share[b] * slope[b] * slope[b]
-    return square, mean_slope, slope_square
+    return square + _BLUR**2 * slope_square, mean_slope, slope_square
 
 
 @njit(nogil=True, cache=True, fastmath=True)
@@ -147,8 +118,8 @@ def _remove(
 ) -> None:
     """Take from h, and from its derivative, h's projection on a function of unit norm."""
     overlap = 0.0
-    for b in range(_BINS):
-        overlap += share[b] * unit[b] * h[b]
-    for b in range(_BINS):
+    for b in range(BINS):
+        overlap += share[b] * (unit[b] * h[b] + _BLUR**2 * unit_slope[b] * slope[b])
+    for b in range(BINS):
         h[b] -= overlap * unit[b]
         slope[b] -= overlap * unit_slope[b]

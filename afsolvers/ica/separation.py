@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..samples.rows import Rows
+from .gaussianity import histograms
 from .interference import predicted_isr
 from .refinement import fine_tune
 from .saddle import leave_saddles
+from .skew import unmix_skewed
 from .start import Random, pilot_of, starting_rows
 from .symmetric import Estimate, Symmetric, orthonormal
 
@@ -44,7 +46,9 @@ def separate(
     else:
         w_init = orthonormal(w_init)
     symmetric = _past_saddles(rows, pilot, w_init, stage, max_iter)
-    tuned, scores = fine_tune(rows, symmetric.unmixing, tol_finetune, max_iter_finetune, stage.tick)
+    shares = histograms(rows, symmetric.unmixing)
+    unmixing, shares = unmix_skewed(rows, symmetric.unmixing, shares, stage)
+    tuned, scores = fine_tune(rows, unmixing, shares, tol_finetune, max_iter_finetune, stage.tick)
     logger.info("EFICA: %d symmetric and %d tuning iterations", symmetric.n_iter, tuned.n_iter)
     order = np.argsort(-scores.negentropy, kind="stable")
     isr = predicted_isr(scores, rows.n, rows.widths[0])

@@ -1,16 +1,17 @@
 """Where the iteration starts: at the loudest samples, improved on a part of the data."""
 
-from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from scipy.linalg import lapack
 
 from afsolvers_backends import Array, Backend, get_backend
 
 from ..samples.moments import moments
 from ..samples.rows import LocalRows, Rows
+from .gaussianity import histograms, negentropy
 from .passes import block_elements, whitened
-from .scores import histograms, negentropy
 from .symmetric import Symmetric, orthonormal
 
 Random: TypeAlias = np.random.Generator | np.random.RandomState
@@ -31,13 +32,12 @@ def starting_rows(
     """Orthonormal rows, components x dimensions, from which `stage` converges quickly."""
     dimensions = rows.widths[0]
     # In a larger space, search for spare components too and keep the least Gaussian.
-    count = min(2 * n_components + 8, dimensions)
+    count = min(max(2 * n_components, 32), dimensions)
     unmixing = _loud_directions(pilot, count, rng)
     if pilot is not rows:
         unmixing = _warm_up(pilot, unmixing, stage)
-    elif count > n_components:
-        unmixing = stage.run(rows, unmixing, _WARM_UP_ITER).unmixing
     if count > n_components:
+        unmixing = stage.roughly(rows, unmixing, _WARM_UP_ITER)
         unmixing = unmixing[np.argsort(-negentropy(histograms(rows, unmixing)))[:n_components]]
     return unmixing
 
@@ -47,14 +47,15 @@ def _loud_directions(rows: Rows, count: int, rng: Random) -> np.ndarray:
 
     With 256 sources, starting there takes about half the iterations of a random start.
     """
+    wanted = 4 * count + 16
     loud = rows.reduce(
-        lambda local: _loudest(local, 2 * count),
-        lambda a, b: _longest_on_host(np.vstack([a, b]), 2 * count),
+        partial(_loudest, count=wanted),
+        lambda a, b: _longest(get_backend("numpy"), np.vstack([a, b]), wanted),
     )
-    loud = loud / np.linalg.norm(loud[0])
-    blend = np.eye(count, len(loud)) + rng.normal(0, 0.2 / np.sqrt(len(loud)), (count, len(loud)))
-    # The last term only keeps the rows independent where loud samples repeat.
-    return orthonormal(blend @ loud + rng.normal(0, 1e-6, (count, loud.shape[1])))
+    # The seed reweights the samples. The noise only matters where they repeat one another.
+    loud = loud * rng.uniform(0.5, 1, (len(loud), 1)) + rng.normal(0, 1e-6, loud.shape)
+    pivots = lapack.dgeqp3(loud.T)[1] - 1  # each the loudest outside the span of those before
+    return orthonormal(loud[pivots[:count]])
 
 
 def _loudest(rows: LocalRows, count: int) -> np.ndarray:
@@ -71,10 +72,6 @@ def _longest(xp: Backend, a: Array, count: int) -> Array:
     return xp.top_rows(a, xp.sum(a * a, 1), count)
 
 
-def _longest_on_host(a: np.ndarray, count: int) -> np.ndarray:
-    return _longest(get_backend("numpy"), a, count)
-
-
 def _warm_up(pilot: Rows, unmixing: np.ndarray, stage: Symmetric) -> np.ndarray:
     """Iterate on the pilot, whitened afresh: its error in covariance would drown the contrast."""
     summary = moments(pilot)
@@ -83,5 +80,4 @@ def _warm_up(pilot: Rows, unmixing: np.ndarray, stage: Symmetric) -> np.ndarray:
         return unmixing
     whitener = (vectors / np.sqrt(values)) @ vectors.T
     white = whitened(pilot, summary.x_mean, whitener, np.float32)
-    rough = replace(stage, tol=max(stage.tol, 1e-3)).run(white, unmixing, _WARM_UP_ITER)
-    return orthonormal(rough.unmixing @ whitener)
+    return orthonormal(stage.roughly(white, unmixing, _WARM_UP_ITER) @ whitener)

@@ -1,7 +1,7 @@
 """Symmetric FastICA: the orthonormal rows w that make all sources y = w.z least Gaussian."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -11,7 +11,7 @@ from afsolvers_backends import Array, Backend
 from ..runtime.progress import Tick
 from ..samples.rows import Rows
 from .contrasts import Contrast
-from .descent import Point, descend, limited
+from .descent import Point, descend
 from .passes import average
 
 logger = logging.getLogger(__name__)
@@ -65,6 +65,10 @@ class Symmetric:
             previous = strength
         return Estimate(unmixing, max_iter, False)
 
+    def roughly(self, rows: Rows, unmixing: np.ndarray, max_iter: int) -> np.ndarray:
+        """A start for a later stage, which needn't be precise."""
+        return replace(self, tol=max(self.tol, 1e-3)).run(rows, unmixing, max_iter).unmixing
+
     def _statistics(self, rows: Rows, unmixing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """FastICA's update E[g'(y)] w - E[g(y) z], and its part along w, tau = E[g' - y g]."""
         products, slopes = average(rows, _step, unmixing.T, self.contrast)
@@ -87,7 +91,7 @@ class Symmetric:
             logger.debug("Descent %d on %d samples: 1 - cos = %.2e", n_iter, rows.n, turn)
             if turn < self.tol or n_iter == max_iter:
                 break
-        unmixing = orthonormal(point.unmixing + limited(point.newton))
+        unmixing = orthonormal(point.unmixing + point.limited(point.newton))
         return Estimate(unmixing, n_iter, bool(turn < self.tol))
 
 

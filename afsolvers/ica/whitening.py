@@ -110,7 +110,7 @@ class Whitening(LinearTransformer):
         self.n_samples_seen_, self._mean, self._scatter = seen.weight, seen.x_mean, seen.xx
         self.mean_, self.device_ = seen.x_mean.astype(dtype), device
         for name in _DERIVED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _decompose(self) -> None:
         found = principal_directions(

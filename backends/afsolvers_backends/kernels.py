@@ -9,10 +9,10 @@ from numba import njit
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 
-# Lambert's continued fraction x / (1 + x^2 / (3 + ... + x^2 / 23)) as a ratio of polynomials in x^2.
+# Lambert's continued fraction x / (1 + x^2 / (3 + ... + x^2 / 23)) as two polynomials in x^2.
 # It is within 1e-7 of tanh up to 8, and beyond that tanh is within 3e-7 of 1.
-_ABOVE = np.float32([0, 78, 75075, 18378360, 1571349780, 45831035250, 316234143225])
-_BELOW = np.float32([1, 3003, 1351350, 192972780, 9820936125, 151242416325, 316234143225])
+_ABOVE = np.array([0, 78, 75075, 18378360, 1571349780, 45831035250, 316234143225], "f4")
+_BELOW = np.array([1, 3003, 1351350, 192972780, 9820936125, 151242416325, 316234143225], "f4")
 _FLAT = np.float32(8)
 
 
