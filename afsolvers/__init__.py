@@ -6,6 +6,7 @@ from .elastic_net.cv import ElasticNetCV
 from .elastic_net.estimator import ElasticNet
 from .elastic_net.path import ElasticNetPath, elastic_net_path
 from .ica.estimator import EFICA
+from .ica.mne import fit_mne_ica
 from .ica.whitening import Whitening
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "Whitening",
     "devices",
     "elastic_net_path",
+    "fit_mne_ica",
 ]
