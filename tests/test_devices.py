@@ -48,7 +48,8 @@ def test_the_command_lists_devices_and_reasons(capsys):
 
 def test_importing_starts_no_optional_library():
     optional = {"arrayfire", "cupy", "dask", "matplotlib", "mne", "torch"}
-    code = f"import sys; sys.path += {sys.path}; import afsolvers; assert not {optional} & set(sys.modules)"
+    code = f"import sys; sys.path += {sys.path}; import afsolvers\n"
+    code += f"assert not {optional} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[1])
 
 
@@ -85,3 +86,19 @@ def test_every_device_at_once_from_threads(rng):
         for name, model in zip(names, fits, strict=True):
             assert model.device_ == name
             assert_allclose(model.coef_, ElasticNet(0.1).fit(X, Y).coef_, atol=1e-8)
+
+
+def test_another_package_adds_a_backend(rng, tmp_path, monkeypatch):
+    pytest.importorskip("jax")
+    package = tmp_path / "plugin-1.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(
+        "[afsolvers.backends]\njax = jax_backend:JaxBackend\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    X, Y = correlated(rng, 50, 4, 2)
+    model = ElasticNet(0.1, solver="admm", device="jax").fit(X, Y)
+    assert "jax" in afsolvers.devices() and model.device_ == "jax"
+    assert_allclose(model.predict(X), ElasticNet(0.1).fit(X, Y).predict(X))

@@ -39,9 +39,10 @@ class _State:
 
 
 def _iterate(
-    xp: Backend, s: _State, values: Array, vectors: Array, rho: Array, count: int
+    xp: Backend, s: _State, spectrum: list[Array], rho: Array, count: int
 ) -> list[np.ndarray]:
     """Advance by `count` iterations. Returns z, its gradient and four squared norms a lane."""
+    values, vectors = spectrum
     inverse, threshold, ridge = 1.0 / (values + rho), s.l1 / rho, rho / (rho + s.l2)
     z, u, pull = s.z, s.dual / rho, s.xy / rho
     inverse *= rho
@@ -93,7 +94,7 @@ def _run(
     while used < limit and not stop_flag()[0]:
         count = min(_CHECK_EVERY, limit - used)
         used += count
-        z, gradient, *norms = _iterate(xp, s, *spectrum, xp.upload(rho[:, None], dtype), count)
+        z, gradient, *norms = _iterate(xp, s, spectrum, xp.upload(rho[:, None], dtype), count)
         coefs = np.clip(z / to_unit[running], table[LOWER], table[UPPER])
         gaps, objectives = problem.certify(lanes[running], coefs, gradient * from_unit[running])
         same = (np.sign(coefs) == np.sign(out.coefs[running, 0])).all(1)

@@ -18,9 +18,9 @@ def warn_if_unconverged(gaps: np.ndarray, objectives: np.ndarray, tol: float) ->
     missed = gaps > tol * objectives
     if missed.any():
         warnings.warn(
-            f"{np.count_nonzero(missed)} of {missed.size} fits did not converge: the duality gap is "
-            f"up to {(gaps[missed] / objectives[missed]).max():.1e} of the objective, and tol is "
-            f"{tol:g}. Raise max_iter.",
+            f"{np.count_nonzero(missed)} of {missed.size} fits did not converge: the duality gap "
+            f"is up to {(gaps[missed] / objectives[missed]).max():.1e} of the objective, and tol "
+            f"is {tol:g}. Raise max_iter.",
             ConvergenceWarning,
             stacklevel=4,
         )

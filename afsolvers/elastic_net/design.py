@@ -14,6 +14,8 @@ from ..samples.moments import Moments, centred, moments
 from ..samples.rows import LocalRows, Rows
 from .compiled.column_descent import Csc
 
+_FIRST = np.zeros(1, np.intp)
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -96,7 +98,7 @@ class DenseDesign:
         self.p, self.k = rows.widths[:2]
         self.entries = self.n * self.p
         # A column of tall data is as costly to gather as a pass, and its length has no bound.
-        self.has_columns = isinstance(rows, LocalRows) and rows.backend.on_host and self.n < self.p
+        self.has_columns = isinstance(rows, LocalRows) and self.n < self.p
 
     def subset(self, index: slice | np.ndarray) -> "DenseDesign":
         return DenseDesign(self.rows.subset(index))
@@ -108,7 +110,7 @@ class DenseDesign:
         return factor(self.rows)
 
     def gram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        if self.has_columns:
+        if self.has_columns and self.backend.on_host:
             z = self._gather(0, columns, centre)
             return z.T @ z if len(columns) < 2000 else interruptible(lambda: z.T @ z)
         elements = max(1 << 17, min(2 * len(columns) * self.p, 1 << 22))
@@ -124,11 +126,9 @@ class DenseDesign:
 
     def _gather(self, array: int, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
         assert isinstance(self.rows, LocalRows)
-        rows, w = self.rows.where(), self.rows.arrays[2]
-        block = self.backend.take(self.rows.arrays[array], columns, 1)[rows]
-        block = block.astype(np.float64, copy=False)
+        block, w = self.rows.host_columns(array, columns), self.rows.host_columns(2, _FIRST)
         block -= centre
-        return block if w is None else block * np.sqrt(w[rows])
+        return block if w is None else block * np.sqrt(w)
 
     def gradients(
         self, coefs: np.ndarray, offsets: np.ndarray, targets: np.ndarray, centre: np.ndarray

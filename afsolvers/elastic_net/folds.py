@@ -58,7 +58,7 @@ def make_folds(cv: Any, inputs: Inputs, groups: Any) -> list[Fold]:
     """The folds of a number, a scikit-learn splitter or an iterable of (train, test)."""
     n = inputs.x.shape[0]
     if cv is None or isinstance(cv, Integral | float):
-        count = 5 if cv is None else cv
+        count: Any = 5 if cv is None else cv
         check_count("cv, as a number of folds,", count, 2)
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")

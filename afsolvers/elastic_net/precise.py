@@ -1,4 +1,4 @@
-"""Lanes whose penalty is too weak to hide a Gram matrix's rounding errors, solved on a QR factor."""
+"""Lanes whose penalty is too weak to hide a Gram matrix's rounding, solved on a QR factor."""
 
 import numpy as np
 

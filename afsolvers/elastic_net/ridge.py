@@ -49,7 +49,7 @@ def ridge_on_gram(problem: Quadratic, lanes: Lanes) -> np.ndarray:
 
 
 def _spectral(a: np.ndarray, z: np.ndarray, a2: np.ndarray) -> np.ndarray:
-    """argmin |z - a b|^2 + a2 |b|^2 as (k, steps, p), for `a` of full row rank or a2 well above 0."""
+    """argmin |z - a b|^2 + a2 |b|^2 as (k, steps, p), given full row rank or a2 well above 0."""
     if a2.min() > TRUSTED * np.einsum("ij,ij->", a, a):
         values, u = np.linalg.eigh(a @ a.T)
         dual = (z.T @ u)[:, None] / (values + a2[..., None])
@@ -64,10 +64,9 @@ def _spectral(a: np.ndarray, z: np.ndarray, a2: np.ndarray) -> np.ndarray:
 
 def _independent_rows(a: np.ndarray, norms: np.ndarray) -> np.ndarray:
     """An orthonormal basis of what `a` spans beyond rounding error, whatever the columns' units."""
-    if a.shape[1] > 2 * len(a):
-        scaled = np.linalg.qr((a / norms).T, "r").T
-    else:
-        scaled = a / norms
+    scaled = (
+        np.transpose(np.linalg.qr((a / norms).T, "r")) if a.shape[1] > 2 * len(a) else a / norms
+    )
     u, s, _ = np.linalg.svd(scaled, full_matrices=False)
     return u[:, s > EPS * (32 + len(s) ** 0.5) * max(s[0], 1)]
 

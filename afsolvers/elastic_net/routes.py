@@ -154,10 +154,10 @@ def solve(data: Data, lanes: Lanes, likely: np.ndarray | None = None) -> Solutio
     controls = replace(data.options.controls, exact_size=exact_size)
     direct = (lanes.a1 == 0) & (not data.options.bounded and problem.movable.any())
     precise = _needs_factor(data, lanes, direct)
-    if isinstance(design, SparseDesign) and not data.has_gram:
-        if min(design.n, design.p) * design.p > _LARGEST_SPARSE_FACTOR:
-            lanes = _least_squares_starts(data, design, problem, lanes)
-            precise = direct = np.zeros_like(direct)
+    too_dense = min(design.n, design.p) * design.p > _LARGEST_SPARSE_FACTOR
+    if isinstance(design, SparseDesign) and too_dense and not data.has_gram:
+        lanes = _least_squares_starts(data, design, problem, lanes)
+        precise = direct = np.zeros_like(direct)
     direct &= ~precise
     logger.debug(
         "Elastic net on %s with %s: %d lanes, %d by QR and %d by Cholesky",
@@ -200,7 +200,7 @@ def solve(data: Data, lanes: Lanes, likely: np.ndarray | None = None) -> Solutio
 def _least_squares_starts(
     data: Data, design: SparseDesign, problem: Quadratic, lanes: Lanes
 ) -> Lanes:
-    """Where descent alone would find some least-squares solution, start at the one of least norm."""
+    """Descent would find any least-squares solution, so start it at the one of least norm."""
     start, scale = lanes.start.copy(), problem.movable / data.scale
     for i in np.flatnonzero((lanes.a1[:, 0] + lanes.a2[:, 0] == 0) & (not data.options.bounded)):
         t, most = lanes.targets[i], data.options.controls.max_iter

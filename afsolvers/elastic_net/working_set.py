@@ -9,69 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..runtime.memory import require_memory
 from ..runtime.threads import stop_flag, thread_map
 from .compiled import L1, LOWER, UPPER
-from .compiled.column_descent import descend_on_columns
 from .data import Data
-from .gram import over_targets, solve_gram
-from .problem import Controls, Lanes, Quadratic, Solution
+from .problem import Controls, Lanes, Solution
+from .subproblem import LARGEST_SET, solve_on
 
 _WINDOW = 8  # steps of a path in one round
 _MARGIN = 0.8  # features whose pull is this near their threshold are worth including
-_LARGEST_SHARED = 4096
-_COLUMN_SWEEPS = 200  # after which a Gram matrix and its stronger solvers are worth forming
-
-
-def _solve_on(data: Data, columns: np.ndarray, lanes: Lanes, controls: Controls) -> Solution:
-    """Solve `lanes` with all features but `columns` at zero; the coefficients are theirs alone."""
-    design, whole, size, targets = data.design, data.problem, len(columns), lanes.targets
-    lanes = Lanes(np.arange(len(targets)), lanes.a1, lanes.a2, lanes.start.take(columns, 1))
-    xy, yy, table = (
-        whole.xy[targets].take(columns, 1),
-        whole.yy[targets],
-        whole.table.take(columns, 1),
-    )
-    centre, modest = data.x_centre[columns], size <= _LARGEST_SHARED
-    on_host = design.backend.on_host and controls.solver != "admm"
-    cheaper = size > max(controls.exact_size, 0 if design.is_sparse else 2 * design.n + 200)
-    if design.has_columns and ((on_host and cheaper) or (not modest and controls.solver != "admm")):
-        out, held = (
-            Solution.blank(lanes),
-            design.columns(columns, centre, targets, data.y_centre[targets]),
-        )
-        most = min(_COLUMN_SWEEPS, controls.max_iter) if modest else controls.max_iter
-
-        def work(rows: slice) -> None:
-            part = lanes[rows]
-            descend_on_columns(
-                held.csc,
-                held.means,
-                data.moments.weight,
-                held.ys[rows],
-                yy[rows],
-                table,
-                part.a1,
-                part.a2,
-                part.start,
-                *out[rows].arrays,
-                controls.tol,
-                most,
-                controls.seed,
-                stop_flag(),
-            )
-
-        over_targets(work, len(targets), float(most) * lanes.a1.size * len(held.csc[0]))
-        if most == controls.max_iter or out.converged(controls.tol).all():
-            return out
-        lanes = replace(lanes, start=out.coefs[:, 0].copy())
-    require_memory(
-        4 * 8.0 * size * size,
-        f"The Gram matrix of the {size:,} features in play",
-        "Raise alpha or l1_ratio, or use solver='auto' on the CPU.",
-    )
-    problem = Quadratic(design.gram(columns, centre), xy, yy, table)
-    return solve_gram(design.backend, problem, lanes, controls)
 
 
 def _groups(sets: list[np.ndarray], largest: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -167,12 +112,12 @@ def _round(
 ) -> tuple[Solution, np.ndarray]:
     """Each target solved on its set, and the gradient over all features."""
     found, p = Solution.blank(now), data.design.p
-    groups = list(_groups(sets, 0 if alone else _LARGEST_SHARED))
+    groups = list(_groups(sets, 0 if alone else LARGEST_SET))
     # A little short of the tolerance, which leaves room for the other features' share of the gap.
     tighter = replace(controls, tol=0.9 * controls.tol)
 
     def solve(group: tuple[slice, np.ndarray]) -> Solution:
-        return _solve_on(data, group[1], now[group[0]], tighter)
+        return solve_on(data, group[1], now[group[0]], tighter)
 
     parts = thread_map(solve, groups) if alone and len(groups) > 1 else map(solve, groups)
     for (rows, columns), part in zip(groups, parts, strict=True):

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .axes import axes_or_new
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -12,10 +14,7 @@ _NAMED = 10  # as many as the default colours
 
 
 def _alpha_axes(ax: "Axes | None", alphas: np.ndarray, ylabel: str) -> "Axes":
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
+    ax = axes_or_new(ax)
     if alphas.min() > 0 or not alphas.any():
         ax.set_xscale("log" if alphas.any() else "linear")
     else:

@@ -245,6 +245,17 @@ class LocalRows(Rows):
                 at, blocks = place, [*stage.step(place, *blocks, *own)]
             yield [_move(at, xp, block, dtype) for block in blocks]
 
+    def host_columns(self, array: int, columns: np.ndarray) -> Any:
+        """A float64 copy of some columns of one matrix, without reading the others."""
+        a = (self.originals or self.arrays)[array]
+        if a is None:
+            return None
+        if not isinstance(a, OnDevice):
+            return np.asarray(get_backend("numpy").take(a, columns, 1)[self.where()], np.float64)
+        with a.backend.activate():
+            (block,) = a.backend.download(a.backend.take(a.array, columns, 1))
+        return np.asarray(block[self.where()], np.float64)
+
     def first_not_finite(self) -> tuple[int, int, str] | None:
         """The array, column and kind of the first NaN or infinity."""
         host = self.on_host()
