@@ -8,21 +8,24 @@ from ..samples.rows import Rows
 from .contrasts import Contrast
 from .passes import average
 
-_MARGIN = 1.1  # a turn must clearly pay for the iterations that follow it
+_LEAST_ANGLE = 0.15  # radians; anything less is left to the iteration
+_MARGIN = 1.002
 
 
-def leave_saddles(
-    rows: Rows, pilot: Rows, unmixing: np.ndarray, contrast: Contrast
-) -> np.ndarray | None:
-    """The rows with each such pair turned by 45 degrees, or None if there is no such pair.
+def leave_saddles(rows: Rows, unmixing: np.ndarray, contrast: Contrast) -> np.ndarray | None:
+    """The rows with each such pair turned, or None if there is no such pair.
 
-    One pass over `pilot`, a sample of `rows`, finds suspects among all pairs; one more tests them.
+    One pass finds suspects among all pairs by their kurtosis, and one more tests the suspects.
+    The turn is 45 degrees at a true saddle. Heavy tails flatten the contrast so widely around one
+    that FastICA also stalls at lesser angles.
     """
-    first, second = _suspects(pilot, unmixing)
+    angles, gains = _best_turns(*average(rows, _fourth_moments, unmixing.T))
+    first, second = _disjoint_pairs(np.triu(gains * (np.abs(angles) > _LEAST_ANGLE), 1))
     if not len(first):
         return None
-    a, b = unmixing[first], unmixing[second]
-    candidates = np.array([a, b, (a + b) / np.sqrt(2), (a - b) / np.sqrt(2)])
+    a, b, angle = unmixing[first], unmixing[second], angles[first, second, None]
+    cos, sin = np.cos(angle), np.sin(angle)
+    candidates = np.array([a, b, cos * a + sin * b, cos * b - sin * a])
     (values,) = average(rows, _values, np.vstack(list(candidates)).T, contrast)
     distance = ((values - contrast.normal_value) ** 2).reshape(2, 2, -1).sum(1)
     turn = distance[1] > _MARGIN * distance[0]
@@ -33,22 +36,30 @@ def leave_saddles(
     return turned
 
 
-def _suspects(rows: Rows, unmixing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Disjoint pairs whose kurtoses would lie further from a normal's after the turn."""
-    m22, m31 = average(rows, _fourth_moments, unmixing.T)
+def _best_turns(m22: np.ndarray, m31: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the angle t that most raises its squared kurtoses, and by how much.
+
+    After the turn, the two excess kurtoses have the sum s + Re(a exp(-4it)) and the difference
+    Re(b exp(-2it)). Their squares vary with t as Re(c exp(-4it)), but for a small term in 8t.
+    """
     m4 = m22.diagonal()
-    # The fourth moments of (y_k + y_l) / sqrt 2 and (y_k - y_l) / sqrt 2 are even + 3 +- odd.
-    even, odd = (m4[:, None] + m4 + 6 * m22) / 4 - 3, m31 + m31.T
-    gain = np.triu(2 * (even**2 + odd**2) - (m4[:, None] - 3) ** 2 - (m4 - 3) ** 2, 1)
-    pairs = np.argwhere(gain > 0)
+    both = m4[:, None] + m4
+    s = 0.75 * both + 1.5 * m22 - 6
+    a = 0.25 * both - 1.5 * m22 + 1j * (m31 - m31.T)
+    b = m4[:, None] - m4 + 2j * (m31 + m31.T)
+    c = s * a + b * b / 4
+    return np.angle(c) / 4, np.abs(c) - c.real
+
+
+def _disjoint_pairs(gains: np.ndarray) -> np.ndarray:
+    """Two rows of indices: pairs of positive gain, the best first, that share no member."""
     chosen: list[list[int]] = []
     used: set[int] = set()
-    for pair in pairs[np.argsort(-gain[gain > 0])].tolist():
+    for pair in np.argwhere(gains > 0)[np.argsort(-gains[gains > 0])].tolist():
         if used.isdisjoint(pair):
             used.update(pair)
             chosen.append(pair)
-    first, second = np.array(chosen, int).reshape(-1, 2).T
-    return first, second
+    return np.array(chosen, int).reshape(-1, 2).T
 
 
 def _fourth_moments(xp: Backend, z: Array, unmixing: Array) -> list[Array]:

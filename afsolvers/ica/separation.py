@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..samples.rows import Rows
-from .gaussianity import histograms
 from .interference import predicted_isr
 from .refinement import fine_tune
 from .saddle import leave_saddles
-from .skew import unmix_skewed
-from .start import Random, pilot_of, starting_rows
+from .second_look import second_look
+from .start import Random, starting_rows
 from .symmetric import Estimate, Symmetric, orthonormal
 
 logger = logging.getLogger(__name__)
@@ -40,14 +39,12 @@ def separate(
     rng: Random,
 ) -> Separation:
     """Separate `rows`, which have zero mean and unit covariance."""
-    pilot = pilot_of(rows)
     if w_init is None:
-        w_init = starting_rows(rows, pilot, n_components, stage, rng)
+        w_init = starting_rows(rows, n_components, stage, rng)
     else:
         w_init = orthonormal(w_init)
-    symmetric = _past_saddles(rows, pilot, w_init, stage, max_iter)
-    shares = histograms(rows, symmetric.unmixing)
-    unmixing, shares = unmix_skewed(rows, symmetric.unmixing, shares, stage)
+    symmetric = _past_saddles(rows, w_init, stage, max_iter)
+    unmixing, shares = second_look(rows, symmetric.unmixing, stage)
     tuned, scores = fine_tune(rows, unmixing, shares, tol_finetune, max_iter_finetune, stage.tick)
     logger.info("EFICA: %d symmetric and %d tuning iterations", symmetric.n_iter, tuned.n_iter)
     order = np.argsort(-scores.negentropy, kind="stable")
@@ -57,14 +54,12 @@ def separate(
     )
 
 
-def _past_saddles(
-    rows: Rows, pilot: Rows, start: np.ndarray, stage: Symmetric, max_iter: int
-) -> Estimate:
+def _past_saddles(rows: Rows, start: np.ndarray, stage: Symmetric, max_iter: int) -> Estimate:
     estimate = stage.run(rows, start, max_iter)
     for _ in range(_SADDLE_TESTS):
         if estimate.n_iter == max_iter:
             break
-        turned = leave_saddles(rows, pilot, estimate.unmixing, stage.contrast)
+        turned = leave_saddles(rows, estimate.unmixing, stage.contrast)
         if turned is None:
             break
         logger.info("The saddle test turned some pairs of components")

@@ -19,18 +19,9 @@ Random: TypeAlias = np.random.Generator | np.random.RandomState
 _WARM_UP_ITER = 20
 
 
-def pilot_of(rows: Rows) -> Rows:
-    """Enough rows to find the sources roughly, or `rows` itself if that would save little."""
-    dimensions = rows.widths[0]
-    count = max(4000, 250 * dimensions, 3 * dimensions**2)
-    return rows if rows.n < 2.5 * count else rows.sample(count)
-
-
-def starting_rows(
-    rows: Rows, pilot: Rows, n_components: int, stage: Symmetric, rng: Random
-) -> np.ndarray:
+def starting_rows(rows: Rows, n_components: int, stage: Symmetric, rng: Random) -> np.ndarray:
     """Orthonormal rows, components x dimensions, from which `stage` converges quickly."""
-    dimensions = rows.widths[0]
+    dimensions, pilot = rows.widths[0], _pilot(rows)
     # In a larger space, search for spare components too and keep the least Gaussian.
     count = min(max(2 * n_components, 32), dimensions)
     unmixing = _loud_directions(pilot, count, rng)
@@ -40,6 +31,13 @@ def starting_rows(
         unmixing = stage.roughly(rows, unmixing, _WARM_UP_ITER)
         unmixing = unmixing[np.argsort(-negentropy(histograms(rows, unmixing)))[:n_components]]
     return unmixing
+
+
+def _pilot(rows: Rows) -> Rows:
+    """Enough rows to find the sources roughly, or `rows` itself if that would save little."""
+    dimensions = rows.widths[0]
+    count = max(4000, 250 * dimensions, 3 * dimensions**2)
+    return rows if rows.n < 2.5 * count else rows.sample(count)
 
 
 def _loud_directions(rows: Rows, count: int, rng: Random) -> np.ndarray:

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from afsolvers import EFICA
-from benchmarks.ica_problems import FAMILIES, decibels, fastica, isr_by_source, mixture
+from benchmarks.ica_problems import FAMILIES, decibels, fastica, in_turn, isr_by_source, mixture
 
 GOALS = {"Laplace": -29.4, "uniform": -38, "half Laplace, half uniform": -32.4, "gamma(4)": -28}
 PREDICTABLE = ["Laplace", "half Laplace, half uniform", "gamma(4)", "Student t, 5", "logistic"]
@@ -37,7 +37,7 @@ def test_backends_agree_on_the_sources(separates, family, n):
 @pytest.mark.parametrize("gaussians", [2, 4])
 def test_gaussian_sources_are_flagged_and_spoil_no_others(device, seed, gaussians):
     rng = np.random.default_rng(seed)
-    sources = np.hstack([rng.laplace(size=(5000, 3)), rng.normal(size=(5000, gaussians))])
+    sources = np.hstack([rng.laplace(0, 0.5**0.5, (5000, 3)), rng.normal(size=(5000, gaussians))])
     mixing = rng.normal(size=(3 + gaussians,) * 2)
     model = EFICA(device=device, random_state=0).fit(sources @ mixing.T)
     assert (model.isr_[3:, 3:] == 1 - np.eye(gaussians)).all()
@@ -71,3 +71,14 @@ def test_a_few_sources_from_a_large_space(device, rng, family):
 def test_many_sources_from_few_samples(separates):
     X, mixing = mixture(FAMILIES["uniform"], 12_000, 48, 0)
     assert separates(X, mixing).n_iter_ < 40
+
+
+@pytest.mark.parametrize("seed", range(20, 26))
+@pytest.mark.parametrize("names", [("uniform", "Cauchy"), ("arcsine", "Poisson(3)", "Laplace")])
+def test_flat_and_false_optima_are_left(separates, names, seed):
+    separates(*mixture(in_turn(*names), 20_000, 6, seed))
+
+
+@pytest.mark.parametrize(("fun", "family"), [("skewness", "binary"), ("logcosh", "Poisson(3)")])
+def test_sources_that_the_contrast_cannot_see(separates, fun, family):
+    separates(*mixture(FAMILIES[family], 5000, 12, 0), fun=fun)

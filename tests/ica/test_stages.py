@@ -81,15 +81,15 @@ def test_orthonormal_is_the_polar_factor(rng):
 
 
 @pytest.mark.parametrize("name", ["logcosh", "gauss", "kurtosis", "rati", "exp1"])
-@pytest.mark.parametrize("family", ["Laplace", "uniform", "half Laplace, half uniform"])
+@pytest.mark.parametrize("family", ["Laplace", "uniform", "half Laplace, half uniform", "Cauchy"])
 def test_the_saddle_test_turns_mixed_pairs_and_no_others(device, name, family):
     Z, mixing = white_mixture(FAMILIES[family], 20_000, 6)
     rows, truth = open_rows(device, 0, Z), orthonormal(mixing.T)
-    assert leave_saddles(rows, rows, truth, CONTRASTS[name]) is None
-    turn = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
-    saddle = linalg.block_diag(turn, np.eye(2), turn) @ truth
-    turned = leave_saddles(rows, rows, saddle, CONTRASTS[name])
-    assert_allclose(np.abs(turned @ truth.T).max(1), 1)
+    assert leave_saddles(rows, truth, CONTRASTS[name]) is None
+    turns = [[[np.cos(t), np.sin(t)], [-np.sin(t), np.cos(t)]] for t in (np.pi / 4, 0, -0.5)]
+    saddle = linalg.block_diag(*turns) @ truth
+    turned = leave_saddles(rows, saddle, CONTRASTS[name])
+    assert_allclose(np.abs(turned @ truth.T).max(1), 1, atol=2e-3)
 
 
 @pytest.mark.parametrize("shape", [1, 1.5, 2.5, 3, 4, 8])
