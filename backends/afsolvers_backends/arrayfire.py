@@ -203,7 +203,7 @@ class ArrayFireBackend:
                 return self._wrap(a.raw[part, :] if axis else a.raw[:, part], shape, a.dtype)
             index = np.array(span)
         shape[axis] = len(index)
-        positions = af.from_ndarray(index.astype(np.uint32))
+        positions = af.from_ndarray(index.astype(np.int32))
         return self._wrap(af.lookup(a.raw, positions, 1 - axis), shape, a.dtype)
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
@@ -286,5 +286,5 @@ class ArrayFireBackend:
 def _flat_cells(position: Matrix, bins: int) -> Any:
     """Each column's positions, rounded down, as indices into its own `bins` cells of a vector."""
     rows, columns = position.shape
-    starts = af.from_ndarray(np.arange(0, columns * bins, bins, dtype=np.uint32))
+    starts = af.from_ndarray(np.arange(0, columns * bins, bins, dtype=np.int32))
     return af.flat(position.raw.as_type(af.Dtype.u32) + af.tile(starts, 1, rows))
