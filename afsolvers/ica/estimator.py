@@ -58,7 +58,8 @@ class EFICA(LinearTransformer):
     tol : float, default=1e-4
         The symmetric stage ends when no row turns by an angle whose 1 - cos exceeds this.
     tol_finetune : float, default=1e-5
-        Tuning ends when no row's step would remove this much mutual information, in nats a sample.
+        Tuning ends when no row's step would remove this much mutual information, in nats a sample
+        for each component.
     max_iter, max_iter_finetune : int, default=200 and 50
         The most passes over the samples that each of the two stages may iterate.
     device : str, default="auto"

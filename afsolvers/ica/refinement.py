@@ -30,7 +30,7 @@ _PATIENCE = 8  # passes with outdated scores; each new choice also costs the des
 def fine_tune(
     rows: Rows, unmixing: np.ndarray, shares: np.ndarray, tol: float, max_iter: int, tick: Tick
 ) -> tuple[Estimate, Scores]:
-    """Tune and refine until no row's step would gain `tol` nats a sample.
+    """Tune and refine until no row would gain `tol` nats a sample for each component.
 
     `shares` are the histograms at the start. The scores are chosen again whenever the rows have
     moved, so they describe the rows returned.
@@ -43,7 +43,7 @@ def fine_tune(
             tick(1)
             gains = -(point.gradient * point.newton).sum(1) / 2
             logger.debug("Fine-tuning %d: largest gain %.2e", n_iter, gains.max())
-            settled = gains.max() < tol
+            settled = gains.max() < tol * len(gains)
             tuned = (
                 unit(point.unmixing + point.limited(point.newton)) if settled else point.unmixing
             )

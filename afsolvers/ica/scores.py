@@ -15,9 +15,10 @@ from numba import njit
 from .gaussianity import BINS, GRID, negentropy
 
 # A fraction of a sample, spread widely, keeps a score tame where the histogram is empty.
-_PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 50)) * np.gradient(GRID) / 4
-_MOST_TERMS = 8
-_BLUR = 0.02  # sources count as holding this much noise, so that discrete ones have a finite score
+_PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 30)) * np.gradient(GRID) / 4
+# Sources count as holding noise of this variance, so that discrete ones have a finite score.
+_BLUR = np.float32(0.02**2)
+_REQUIRED, _MOST_EXTRA = 3, 7
 _MARGIN = 10.0  # a term must add this many times the information that noise alone would add
 
 
@@ -36,16 +37,15 @@ class Scores:
 
 def choose_scores(shares: np.ndarray, n_samples: int) -> Scores:
     """Start from tanh, FastICA's own choice, and add only terms that clearly beat it."""
-    values, slopes = _dictionary()
     tables, (information, noise) = np.zeros_like(shares), np.zeros((2, len(shares)))
-    for k, share in enumerate(shares + _PRIOR / n_samples):
-        information[k], noise[k] = _fit(share, values.copy(), slopes.copy(), n_samples, tables[k])
+    for k, share in enumerate((shares + _PRIOR / n_samples).astype(np.float32)):
+        information[k], noise[k] = _fit(share, _dictionary().copy(), n_samples, tables[k])
     return Scores(tables, information, information / np.sqrt(noise), negentropy(shares))
 
 
 @cache
-def _dictionary() -> tuple[np.ndarray, np.ndarray]:
-    """The candidate terms and their derivatives on the grid. The first three are always used."""
+def _dictionary() -> np.ndarray:
+    """Candidates x (values, derivatives) x bins. The first three candidates are always used."""
 
     def terms(y: np.ndarray) -> np.ndarray:
         required = [np.ones_like(y), y, np.tanh(y)]
@@ -63,63 +63,59 @@ def _dictionary() -> tuple[np.ndarray, np.ndarray]:
                 edges += [right, left, right + left]
         return np.array(required + peaked + flat + skewed + edges)
 
-    return terms(GRID), (terms(GRID + 1e-5) - terms(GRID - 1e-5)) / 2e-5
+    slopes = (terms(GRID + 1e-5) - terms(GRID - 1e-5)) / 2e-5
+    return np.stack([terms(GRID), slopes], 1).round(9).astype(np.float32)  # without subnormals
 
 
 @njit(nogil=True, cache=True, error_model="numpy", fastmath=True)
 def _fit(
-    share: np.ndarray, values: np.ndarray, slopes: np.ndarray, n_samples: int, table: np.ndarray
+    share: np.ndarray, terms: np.ndarray, n_samples: int, table: np.ndarray
 ) -> tuple[float, float]:
     """Forward selection by Gram-Schmidt, in place. Returns E g' and its sampling variance.
 
     A term h that is orthogonal to those in use adds (E h')^2 / E h^2 to the information.
     """
     information, noise = 0.0, 1e-300
-    term, slope = np.zeros(BINS), np.zeros(BINS)
-    best = 0
-    for step in range(2 + _MOST_TERMS):
-        square, mean_slope, slope_square = _moments(share, values[best], slopes[best])
-        if square < 1e-12:
-            break
-        scale = 1 / np.sqrt(square)
-        weight = mean_slope * scale if step >= 2 else 0.0  # 1 and y do nothing to white data
-        information += weight**2
-        noise += weight**2 * (slope_square / square + 1) / n_samples
-        for b in range(BINS):
-            term[b], slope[b] = values[best, b] * scale, slopes[best, b] * scale
-            table[b] += weight * term[b]
-        best, most = (step + 1 if step < 2 else -1), 0.0
-        for j in range(min(step + 1, 3), len(values)):
-            _remove(share, term, slope, values[j], slopes[j])
-            if step >= 2:
-                square, mean_slope, slope_square = _moments(share, values[j], slopes[j])
-                chance = (slope_square + (1 + information) * square) / n_samples
-                if square > 1e-9 and mean_slope**2 - _MARGIN * chance > most * square:
-                    best, most = j, (mean_slope**2 - _MARGIN * chance) / square
+    best, square, slope, slope_square = 0, 1.0, 0.0, 0.0  # the constant term
+    for step in range(_REQUIRED + _MOST_EXTRA):
+        chosen, norm = terms[best], square
+        if step >= 2:  # 1 and y do nothing to white data
+            information += slope**2 / norm
+            noise += slope**2 / norm * (slope_square / norm + 1) / n_samples
+            for b in range(BINS):
+                table[b] += slope / norm * chosen[0, b]
+        taken, best, most = best, -1, 0.0
+        for j in range(min(step + 1, _REQUIRED), len(terms)):
+            if j == taken:
+                continue
+            h2, h1, d2 = _orthogonalize(share, terms[j], chosen, norm)
+            gain = (h1**2 - _MARGIN * (d2 + (1 + information) * h2) / n_samples) / h2
+            if j == step + 1 < _REQUIRED:
+                gain = 1e300  # the next required term wins regardless
+            if h2 > 1e-9 and gain > most:
+                best, most, square, slope, slope_square = j, gain, h2, h1, d2
         if best < 0:
             break
+        chosen[:] = 0  # used up
     return information, noise
 
 
-@njit(nogil=True, cache=True, fastmath=True)
-def _moments(share: np.ndarray, h: np.ndarray, slope: np.ndarray) -> tuple[float, float, float]:
-    """E h^2 after the blur, E h' and E h'^2."""
-    square = mean_slope = slope_square = 0.0
-    for b in range(BINS):
-        square += share[b] * h[b] * h[b]
-        mean_slope += share[b] * slope[b]
-        slope_square += share[b] * slope[b] * slope[b]
-    return square + _BLUR**2 * slope_square, mean_slope, slope_square
+@njit(nogil=True, cache=True, error_model="numpy", fastmath=True)
+def _orthogonalize(
+    share: np.ndarray, h: np.ndarray, other: np.ndarray, norm: float
+) -> tuple[float, float, float]:
+    """Remove from h its projection on `other`, whose blurred E h^2 is `norm`.
 
-
-@njit(nogil=True, cache=True, fastmath=True)
-def _remove(
-    share: np.ndarray, unit: np.ndarray, unit_slope: np.ndarray, h: np.ndarray, slope: np.ndarray
-) -> None:
-    """Take from h, and from its derivative, h's projection on a function of unit norm."""
-    overlap = 0.0
+    Returns the blurred E h^2, E h' and E h'^2 of what is left.
+    """
+    overlap = square = slope = slope_square = np.float32(0)
     for b in range(BINS):
-        overlap += share[b] * (unit[b] * h[b] + _BLUR**2 * unit_slope[b] * slope[b])
+        overlap += share[b] * (other[0, b] * h[0, b] + _BLUR * other[1, b] * h[1, b])
+    weight = np.float32(overlap / norm)
     for b in range(BINS):
-        h[b] -= overlap * unit[b]
-        slope[b] -= overlap * unit_slope[b]
+        h[0, b] -= weight * other[0, b]
+        h[1, b] -= weight * other[1, b]
+        square += share[b] * h[0, b] * h[0, b]
+        slope += share[b] * h[1, b]
+        slope_square += share[b] * h[1, b] * h[1, b]
+    return float(square + _BLUR * slope_square), float(slope), float(slope_square)

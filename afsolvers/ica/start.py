@@ -50,8 +50,8 @@ def _loud_directions(rows: Rows, count: int, rng: Random) -> np.ndarray:
         partial(_loudest, count=wanted),
         lambda a, b: _longest(get_backend("numpy"), np.vstack([a, b]), wanted),
     )
-    # The seed reweights the samples. The noise only matters where they repeat one another.
-    loud = loud * rng.uniform(0.5, 1, (len(loud), 1)) + rng.normal(0, 1e-6, loud.shape)
+    # The seed mutes a quarter of them. The noise only matters where samples repeat one another.
+    loud = loud * rng.uniform(0, 4, (len(loud), 1)).clip(max=1) + rng.normal(0, 1e-6, loud.shape)
     pivots = lapack.dgeqp3(loud.T)[1] - 1  # each the loudest outside the span of those before
     return orthonormal(loud[pivots[:count]])
 

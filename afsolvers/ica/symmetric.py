@@ -17,6 +17,8 @@ from .passes import average
 logger = logging.getLogger(__name__)
 
 _LEAST_GROWTH = 1.01  # of the total non-Gaussianity, for the fixed point to be worth continuing
+_RESTLESS = 0.01  # 1 - cos
+_SEARCH_ITER = 3  # for each restless row
 _LEAST_CURVATURE = 0.05  # in units of the contrast's scale
 
 
@@ -54,12 +56,15 @@ class Symmetric:
         for n_iter in range(1, max_iter + 1):
             update, tau = self._statistics(rows, unmixing)
             unmixing, before = orthonormal(np.copysign(1, tau)[:, None] * update), unmixing
-            turn = 1 - np.abs((unmixing * before).sum(1)).min()
+            turns = 1 - np.abs((unmixing * before).sum(1))
+            turn = turns.max()
             logger.debug("Fixed point %d on %d samples: 1 - cos = %.2e", n_iter, rows.n, turn)
             if turn < self.tol:
                 return Estimate(unmixing, n_iter, True)
             strength = np.abs(tau).sum()
-            if strength < _LEAST_GROWTH * previous and n_iter < max_iter:
+            # Many rows that jump about are still searching, where a descent would trap them.
+            patience = min(_SEARCH_ITER * (turns > _RESTLESS).sum(), 0.7 * max_iter)
+            if strength < _LEAST_GROWTH * previous and patience < n_iter < max_iter:
                 rest = self._descend(rows, unmixing, tau, max_iter - n_iter)
                 return Estimate(rest.unmixing, n_iter + rest.n_iter, rest.converged)
             previous = strength
