@@ -75,15 +75,19 @@ class NumPyBackend:
         return self.xp.concatenate(arrays, axis)
 
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
-        return (a.T if ta else a) @ (b.T if tb else b)
+        a, b = a.T if ta else a, b.T if tb else b
+        # `@` holds the GIL when its result is small. `dot` doesn't, but copies strided input.
+        if self.xp is np and 1 in (len(a), b.shape[1]) and a.flags.forc and b.flags.forc:
+            return np.dot(a, b)
+        return a @ b
 
     def solve(self, a: Array, b: Array) -> Array:
         return self.xp.linalg.solve(a, b)
 
     def sum(self, a: Array, axis: int) -> Array:
         # BLAS is several times faster than NumPy's reductions over short rows.
-        ones = self.xp.ones(a.shape[axis], a.dtype)
-        return (a @ ones)[:, None] if axis else (ones @ a)[None]
+        ones = self.xp.ones((1, a.shape[axis]), a.dtype)
+        return self.matmul(a, ones, tb=True) if axis else self.matmul(ones, a)
 
     def dots(self, a: Array, b: Array) -> Array:
         return self.xp.einsum("ij,ij->j", a, b)[None]
