@@ -18,6 +18,7 @@ from .gaussianity import BINS, GRID, negentropy
 _PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 30)) * np.gradient(GRID) / 4
 # Sources count as holding noise of this variance, so that discrete ones have a finite score.
 _BLUR = np.float32(0.02**2)
+_TAIL_SAMPLES, _SPARE_BINS = 10.5, 4
 _REQUIRED, _MOST_EXTRA = 3, 7
 _MARGIN = 10.0  # a term must add this many times the information that noise alone would add
 
@@ -40,7 +41,22 @@ def choose_scores(shares: np.ndarray, n_samples: int) -> Scores:
     tables, (information, noise) = np.zeros_like(shares), np.zeros((2, len(shares)))
     for k, share in enumerate((shares + _PRIOR / n_samples).astype(np.float32)):
         information[k], noise[k] = _fit(share, _dictionary().copy(), n_samples, tables[k])
+    tables = _level_tails(tables, shares, n_samples)
     return Scores(tables, information, information / np.sqrt(noise), negentropy(shares))
+
+
+def _level_tails(tables: np.ndarray, shares: np.ndarray, n_samples: int) -> np.ndarray:
+    """Hold each score, g + y, level and of the sign of y over the few outermost samples and beyond.
+
+    The fit is arbitrary there, and a wrong sign would draw in the outliers of other sources.
+    """
+    tail, below = min(_TAIL_SAMPLES / n_samples, 0.02), shares.cumsum(1)
+    first = ((below <= tail).sum(1) - _SPARE_BINS).clip(0, BINS - 1)
+    last = ((below < 1 - tail).sum(1) + _SPARE_BINS).clip(0, BINS - 1)
+    scores, bins, sources = tables + GRID, np.arange(BINS), np.arange(len(tables))
+    scores = np.where(bins < first[:, None], np.minimum(scores[sources, first, None], 0), scores)
+    scores = np.where(bins > last[:, None], np.maximum(scores[sources, last, None], 0), scores)
+    return scores - GRID
 
 
 @cache
