@@ -58,6 +58,8 @@ def _open(family: str, index: int) -> Backend:
 
 def get_backend(device: str) -> Backend:
     """The backend for any device string but "auto". Raises `DeviceError` if it is missing."""
+    if device == "numpy":  # the solvers' own host work asks for it all the time
+        return _open(device, 0)
     match = re.fullmatch(r"(.+?)(?::(\d+))?", device) if isinstance(device, str) else None
     if match is None:
         raise ValueError(f"device must be a string such as 'auto' or 'cuda:1', got {device!r}.")
