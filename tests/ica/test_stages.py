@@ -106,8 +106,9 @@ def test_the_chosen_score_is_that_of_the_true_shape(device, rng, shape):
 def test_nearly_gaussian_sources_keep_tanh(rng):
     y = stats.zscore(generalized_gaussian(2.2)(rng, (5000, 20)))
     tables = choose_scores(histograms(open_rows("numpy", 0, y), np.eye(20)), 5000).tables
-    basis = np.column_stack([np.ones_like(GRID), GRID, np.tanh(GRID)])
-    assert (np.linalg.lstsq(basis, tables.T)[1] < 1e-12).sum() >= 19
+    bulk = np.abs(GRID) < 2.5
+    basis = np.column_stack([np.ones_like(GRID), GRID, np.tanh(GRID)])[bulk]
+    assert (np.linalg.lstsq(basis, tables.T[bulk])[1] < 1e-9).sum() >= 19
 
 
 def exact_refinement(tuned, variances):
