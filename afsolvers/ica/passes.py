@@ -9,7 +9,7 @@ from afsolvers_backends import Array, Backend
 
 from ..samples.rows import Rows, Step
 
-_CACHED = 1 << 17
+_CACHED = 200_000  # fewer elements, and the threads queue for the interpreter lock
 _LEAST_ROWS = 1024  # a block must repay adding its components x dimensions result
 
 

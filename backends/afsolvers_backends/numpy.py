@@ -77,7 +77,8 @@ class NumPyBackend:
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
         a, b = a.T if ta else a, b.T if tb else b
         # `@` holds the GIL when its result is small. `dot` doesn't, but copies strided input.
-        if self.xp is np and 1 in (len(a), b.shape[1]) and a.flags.forc and b.flags.forc:
+        small = 1 in (len(a), b.shape[1]) or len(a) * b.shape[1] <= 500
+        if self.xp is np and small and a.flags.forc and b.flags.forc:
             return np.dot(a, b)
         return a @ b
 
