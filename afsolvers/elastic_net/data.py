@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ..runtime.lazy import lazy
 from ..samples.cluster import open_rows
 from ..samples.factor import Factor
 from ..samples.moments import Moments
@@ -94,7 +94,7 @@ class Data:
     def strength(self) -> float:
         return self.options.strength(self.moments.weight, self.n)
 
-    @cached_property
+    @lazy
     def scale(self) -> np.ndarray:
         """What each coefficient is multiplied by before it is penalized."""
         if not self.options.standardize:
@@ -102,7 +102,7 @@ class Data:
         variance = self.moments.squares / self.moments.weight
         return np.sqrt(np.where(variance > 0, variance, 1))
 
-    @cached_property
+    @lazy
     def problem(self) -> Quadratic:
         m, options = self.moments, self.options
         if not options.fit_intercept:
@@ -121,7 +121,7 @@ class Data:
         gram, xy = np.ascontiguousarray(m.xx), np.ascontiguousarray(m.xy.T)
         return Quadratic(gram, xy, np.maximum(m.yy, 0), table)
 
-    @cached_property
+    @lazy
     def factor(self) -> Factor:
         """The factor of X and Y as the objective has them."""
         if self.known_factor is None:

@@ -1,14 +1,15 @@
 """What the solvers ask of the samples, and the answers for dense data."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ..runtime.threads import interruptible
 from ..samples.factor import Factor, factor
 from ..samples.moments import Moments, centred, moments
 from ..samples.rows import LocalRows, Rows
@@ -70,6 +71,12 @@ def _gram(xp: Backend, x: Array, y: Array, w: Array, columns: Array, centre: Arr
     return [xp.matmul(z, z, ta=True)]
 
 
+def _gather(rows: LocalRows, array: int, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    block, w = rows.host_columns(array, columns), rows.host_columns(2, _FIRST)
+    block -= centre
+    return block if w is None else block * np.sqrt(w)
+
+
 def _residuals(xp: Backend, x: Array, y: Array, model: Sequence[Array]) -> Array:
     columns, coefs, offsets, targets = model
     r = xp.take(y, targets, 1) - offsets
@@ -110,25 +117,24 @@ class DenseDesign:
         return factor(self.rows)
 
     def gram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        if self.has_columns and self.backend.on_host:
-            z = self._gather(0, columns, centre)
-            return z.T @ z if len(columns) < 2000 else interruptible(lambda: z.T @ z)
-        elements = max(1 << 17, min(2 * len(columns) * self.p, 1 << 22))
+        if isinstance(rows := self.rows, LocalRows) and self.has_columns and self.backend.on_host:
+
+            def part(span: slice) -> np.ndarray:
+                z = _gather(rows.subset(span), 0, columns, centre)
+                return z.T @ z
+
+            return reduce(operator.iadd, rows.share(part, (1 << 15) // len(columns) + 1))
+        elements = max(1 << 19, min(2 * len(columns) * self.p, 1 << 22))
         return self.rows.sum(_gram, columns, centre[None], dtype="f8", elements=elements)[0]
 
     def columns(
         self, columns: np.ndarray, centre: np.ndarray, targets: np.ndarray, y_centre: np.ndarray
     ) -> Columns:
-        values = self._gather(0, columns, centre).T.ravel()
-        csc = values, np.empty(0, np.uint32), np.arange(len(columns) + 1) * self.n
-        ys = np.ascontiguousarray(self._gather(1, targets, y_centre).T)
-        return Columns(csc, np.zeros(len(columns)), ys)
-
-    def _gather(self, array: int, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
         assert isinstance(self.rows, LocalRows)
-        block, w = self.rows.host_columns(array, columns), self.rows.host_columns(2, _FIRST)
-        block -= centre
-        return block if w is None else block * np.sqrt(w)
+        values = _gather(self.rows, 0, columns, centre).T.ravel()
+        csc = values, np.empty(0, np.uint32), np.arange(len(columns) + 1) * self.n
+        ys = np.ascontiguousarray(_gather(self.rows, 1, targets, y_centre).T)
+        return Columns(csc, np.zeros(len(columns)), ys)
 
     def gradients(
         self, coefs: np.ndarray, offsets: np.ndarray, targets: np.ndarray, centre: np.ndarray
@@ -154,11 +160,11 @@ class DenseDesign:
         dense: bool = False,
     ) -> list[np.ndarray]:
         used = np.flatnonzero(coefs.any(0))
-        # Gathering a column costs about as much as multiplying by 16 of them.
-        gather = not dense and 0 < len(used) * (16 + len(coefs)) < self.p * len(coefs)
+        # Gathering a column costs about as much as multiplying by 48 of them.
+        gather = not dense and 0 < len(used) * (48 + len(coefs)) < self.p * len(coefs)
         columns = used if gather else slice(None)
         width = self.p + self.k
-        height = max((1 << 17) // width, min(16 * len(coefs), (1 << 22) // width), 1)
+        height = max((1 << 19) // width, min(64 * len(coefs), (1 << 22) // width), 1)
         height = min(height, max((1 << 21) // len(coefs), 1))
         model = columns, coefs[:, columns], offsets[None], targets
         return self.rows.sum(step, *model, dtype="f8", elements=height * width)

@@ -15,8 +15,10 @@ from .data import Data, Inputs
 from .design import Design
 from .grid import alpha_max, geometric, null_model
 from .options import Options, check_alphas, check_l1_ratio, per_item
+from .pilot import gather_for
 from .problem import Solution
-from .routes import batches, gather_for, lanes_of, solve, weak
+from .routes import batches, lanes_of, solve, weak
+from .working_set import Forecast
 
 _LARGEST_KEPT = 2048  # features up to which `fit` keeps its sums for `partial_fit`
 
@@ -141,8 +143,8 @@ class ElasticNet(LinearModel):
             inputs = Inputs.parse(X, y, sample_weight)
             check_features(self, X, inputs.x, reset=True)
             options, alphas = self._parse(inputs)
-            data, likely = gather_for(inputs.design(self.device), options, alphas, self.l1_ratio)
-            self._solve(inputs, data, alphas, self.warm_start, likely)
+            data, forecast = gather_for(inputs.design(self.device), options, alphas, self.l1_ratio)
+            self._solve(inputs, data, alphas, self.warm_start, forecast)
             self._sums = data.sums() if data.design.p <= _LARGEST_KEPT else None
         return self
 
@@ -203,7 +205,7 @@ class ElasticNet(LinearModel):
         return Data(design, options, pooled.moments(), n, pooled)
 
     def _solve(
-        self, inputs: Inputs, data: Data, alphas: np.ndarray, warm: bool, likely: np.ndarray | None
+        self, inputs: Inputs, data: Data, alphas: np.ndarray, warm: bool, forecast: Forecast | None
     ) -> None:
         k, p = data.problem.xy.shape
         lower, upper = data.problem.table[LOWER], data.problem.table[UPPER]
@@ -223,7 +225,7 @@ class ElasticNet(LinearModel):
                     path = np.hstack([np.where(path > 0, steps[:, :-1], 0), path])
                 for step in range(path.shape[1]):
                     lanes = lanes_of(data, targets, path[:, step, None], self.l1_ratio, start)
-                    found = solve(data, lanes, None if likely is None else likely[targets])
+                    found = solve(data, lanes, forecast and forecast.of(targets))
                     start = found.coefs[:, 0]
                     tick(len(targets))
                 parts.append(found)

@@ -9,7 +9,7 @@ from afsolvers_backends import Backend, get_backend
 from ..runtime.memory import device_budget
 from ..runtime.threads import stop_flag, thread_count, thread_map
 from .admm import admm
-from .compiled.gram_descent import descend_on_gram
+from .compiled.gram_descent import PADDING, descend_on_gram
 from .problem import WORTH_A_THREAD, Controls, Lanes, Quadratic, Solution
 
 # Costs in the time that a sweep takes for one multiply-add.
@@ -17,6 +17,7 @@ _EIGH = 4.0  # times p^3
 _ADMM_LANE = 250.0  # times p^2, on a CPU
 _ADMM_CALLS = 4e7  # the interpreter's share
 _GPU_ADVANTAGE = 30.0
+_TRIAL = 4
 
 
 def over_targets(work: Callable[[slice], None], targets: int, cost: float) -> None:
@@ -31,11 +32,13 @@ def descend(
     problem: Quadratic, lanes: Lanes, out: Solution, controls: Controls, allowance: float = np.inf
 ) -> None:
     """Coordinate descent and Newton steps, spending about `allowance` on each lane at most."""
+    p = len(problem.gram)
 
     def work(rows: slice) -> None:
         part, targets = lanes[rows], lanes.targets[rows]
         descend_on_gram(
             problem.gram,
+            np.zeros((p, p + PADDING), np.float32),
             problem.xy[targets],
             problem.yy[targets],
             problem.table,
@@ -74,23 +77,23 @@ def solve_gram(xp: Backend, problem: Quadratic, lanes: Lanes, controls: Controls
     if controls.solver == "cd":
         descend(problem, lanes, out, controls)
         return out
-    tried = 0
+    k, tried = len(lanes.targets), 0
     if controls.solver == "auto":
         # Descent may spend on a lane what ADMM would. A few targets show whether that is enough.
         shared = 0.0 if "spectrum" in vars(problem) else _EIGH * p**3
         allowance = (shared + _ADMM_CALLS) / lanes.a1.size
         allowance += _ADMM_LANE * p * p / (_GPU_ADVANTAGE if xp.is_gpu else 1)
-        for tried in (8, len(lanes.targets)) if len(lanes.targets) > 32 else (32,):
-            rows = slice(8 if tried > 32 else 0, tried)
-            descend(problem, lanes[rows], out[rows], controls, allowance)
-            pending = ~out[:tried].converged(controls.tol)
-            if pending.mean() > 0.5:
+        for last in (_TRIAL, k) if k > 2 * _TRIAL else (k,):
+            descend(problem, lanes[tried:last], out[tried:last], controls, allowance)
+            tried, solved = last, np.count_nonzero(out.converged(controls.tol)[:last])
+            if solved == lanes.a1.size:
+                return out
+            if 2 * solved < last * lanes.a1.shape[1]:
                 break
-        pending &= out.iterations[:tried] < controls.max_iter
-        if tried >= len(lanes.targets) and not pending.any():
-            return out
     out.coefs[tried:], out.gaps[tried:] = lanes.start[tried:, None], np.inf
     where = np.nonzero(~out.converged(controls.tol) & (out.iterations < controls.max_iter))
+    if not len(where[0]):
+        return out
     rest, apart = out[where][:, None], lanes.apart(where, out.coefs[where])
     fits = xp.on_host or 16 * p * p <= device_budget(xp)
     admm(xp if fits else get_backend("numpy"), problem, apart, rest, controls)

@@ -30,13 +30,12 @@ def parse_alphas(alphas: Any, eps: Any, k: int) -> tuple[np.ndarray | None, int]
 def null_model(data: Data, targets: np.ndarray) -> np.ndarray:
     """The coefficients (targets, p) under an infinite penalty: only unpenalized ones are fitted."""
     problem, options = data.problem, data.options
-    free = problem.movable & (problem.table[L1] == 0)
-    if not free.any():
-        return problem.origin[None].repeat(len(targets), 0)
-    lower = np.where(free, options.lower, problem.origin)
-    upper = np.where(free, options.upper, problem.origin)
+    free, lower, upper = problem.free, problem.origin, problem.origin
+    if not len(free):
+        return lower[None].repeat(len(targets), 0)
+    lower[free], upper[free] = options.lower[free], options.upper[free]
     # The gradient here fixes the grid, so the tolerance is as tight as rounding allows.
-    controls = replace(options.controls, tol=1e-14, max_iter=10_000, solver="cd")
+    controls = options.controls._replace(tol=1e-14, max_iter=10_000, solver="cd")
     pinned = replace(data, options=replace(options, lower=lower, upper=upper))
     return iterate(
         pinned, lanes_of(pinned, targets, np.ones((len(targets), 1)), 1.0), controls
@@ -50,7 +49,7 @@ def alpha_max(data: Data, targets: np.ndarray, null: np.ndarray, l1_ratio: float
     """
     problem = data.problem
     table, origin = problem.table, problem.origin
-    live = np.flatnonzero(problem.movable & (table[L1] > 0))
+    live = problem.penalized
     if not len(live):
         return np.ones(len(targets))
     if l1_ratio == 0:

@@ -5,7 +5,7 @@ import numpy as np
 from ..runtime.threads import stop_flag
 from ..samples.factor import Factor
 from .compiled import EPS, L1, L2, LOWER, NORM, UPPER
-from .compiled.newton import choose, walk
+from .compiled.newton import choose_entry, walk_entry
 from .gram import over_targets
 from .problem import Controls, Lanes, Quadratic, Solution
 from .ridge import ridge_on_factor
@@ -24,13 +24,15 @@ def _active_set(
         g, noise = r @ a, 32 * EPS * max(float(np.linalg.norm(r)), floor)
         free = (b != 0) & (b > table[LOWER]) & (b < table[UPPER])
         room = 16 + np.count_nonzero(free) // 4
-        moving = np.flatnonzero(free) if refining else choose(b, g, noise, a1, a2, table, room)
+        moving = (
+            np.flatnonzero(free) if refining else choose_entry(b, g, noise, a1, a2, table, room)
+        )
         if stop[0] or not (len(moving) or refining):
             return step, not stop[0]
         columns, moved, before = a[:, moving], np.empty(len(moving)), b.copy()
         ridge = np.sqrt(a2 * table[L2, moving]) / norms[moving] + _DAMPING
         u = np.linalg.qr(np.vstack([columns / norms[moving], np.diag(ridge)]), "r")
-        walk(np.ascontiguousarray(u), moving, b, g, noise, a1, a2, table, moved, stop)
+        walk_entry(np.ascontiguousarray(u), moving, b, g, noise, a1, a2, table, moved, stop)
         fitted = columns @ moved
         r -= fitted
         gain = fitted @ fitted + a2 * table[L2, moving] @ moved**2

@@ -5,21 +5,20 @@ the form given in `compiled/__init__.py`, with X and y centred if there is an in
 """
 
 from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..runtime.lazy import lazy
 from ..runtime.threads import interruptible
-from .compiled import LOWER, NORM, UPPER
+from .compiled import L1, LOWER, NORM, UPPER
 from .compiled.certificate import certify
 
 WORTH_A_THREAD = 3e6
 """Multiply-adds below which handing work to a thread costs more than it saves."""
 
 
-@dataclass(frozen=True)
-class Controls:
+class Controls(NamedTuple):
     """How to iterate."""
 
     solver: str
@@ -103,16 +102,26 @@ class Quadratic:
     table: np.ndarray
     """(5, p) each feature's penalty weights, bounds and length. Equal bounds fix a feature."""
 
-    @property
+    @lazy
     def movable(self) -> np.ndarray:
         return self.table[LOWER] < self.table[UPPER]
+
+    @lazy
+    def penalized(self) -> np.ndarray:
+        """The indices of the movable features that have a penalty."""
+        return (self.movable & (self.table[L1] > 0)).nonzero()[0]
+
+    @lazy
+    def free(self) -> np.ndarray:
+        """The indices of the movable features that have none."""
+        return (self.movable & (self.table[L1] == 0)).nonzero()[0]
 
     @property
     def origin(self) -> np.ndarray:
         """The feasible coefficients nearest to zero."""
         return np.minimum(np.maximum(self.table[LOWER], 0.0), self.table[UPPER])
 
-    @cached_property
+    @lazy
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues and eigenvectors of the Gram matrix scaled to a unit diagonal."""
         scaled = self.gram / self.table[NORM] / self.table[NORM, :, None]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..samples.rows import LocalRows, spread
+from ..samples.rows import LocalRows
 from .compiled import L1, L2, NORM
 from .data import Data
 from .design import DenseDesign, Design
@@ -15,7 +15,7 @@ from .precise import solve_precisely
 from .problem import Controls, Lanes, Quadratic, Solution
 from .ridge import TRUSTED, is_well_conditioned, ridge_on_gram
 from .sparse_design import SparseDesign
-from .working_set import solve_by_working_sets
+from .working_set import Forecast, solve_by_working_sets
 
 logger = logging.getLogger("afsolvers")
 
@@ -49,52 +49,6 @@ def gather(design: Design, options: Options, steps: int, l1_ratio: float) -> Dat
     return Data(design, options, design.moments(diagonal=diagonal), design.n)
 
 
-def gather_for(
-    design: Design, options: Options, alphas: np.ndarray, l1_ratio: float
-) -> tuple[Data, np.ndarray | None]:
-    """The first pass for one alpha a target, and perhaps the features that will be in play.
-
-    On large, tall data a sample of the rows shows cheaply which statistics the fit will need.
-    """
-    n, p, k = design.n, design.p, design.k
-    if design.is_sparse or n < 4 * p or float(n) * p * p < 4e8 or p <= 128:
-        return gather(design, options, 1, l1_ratio), None
-    if _sample(design, options, 64, alphas, l1_ratio, diagonal=True)[1].all():
-        pilot, _, _ = _sample(design, options, p + p // 4, alphas, l1_ratio, diagonal=False)
-        if pilot is None or is_well_conditioned(pilot.problem.gram):
-            return Data(design, options, design.moments(diagonal=False), n), None
-        factor = design.factor()
-        return Data(design, options, factor.moments(diagonal=True), n, factor), None
-    if wants_gram(design, options, 1, l1_ratio):
-        return gather(design, options, 1, l1_ratio), None
-    if n < 16 * p:
-        return gather(design, options, 1, l1_ratio), None
-    pilot, _, lanes = _sample(design, options, n // 16, alphas, l1_ratio, diagonal=p > 600)
-    if pilot is None or lanes is None:
-        return gather(design, options, 1, l1_ratio), None
-    rough = replace(options.controls, solver="cd", tol=1e-3, max_iter=40)
-    likely = iterate(pilot, lanes, rough).coefs[:, 0] != 0
-    diagonal = likely.any(0).mean() < 0.5 - 0.05 * k or p > _LARGEST_GRAM
-    return Data(design, options, design.moments(diagonal=diagonal), n), likely
-
-
-def _sample(
-    design: Design,
-    options: Options,
-    count: int,
-    alphas: np.ndarray,
-    l1_ratio: float,
-    diagonal: bool,
-) -> tuple[Data | None, np.ndarray, Lanes | None]:
-    """A sample's data, which of its lanes are weak, and the lanes; None if it has no weight."""
-    part = design.subset(spread(design.n, count))
-    data = Data(part, options, part.moments(diagonal=diagonal), design.n)
-    if not data.moments.weight:
-        return None, np.zeros(1, bool), None
-    lanes = lanes_of(data, np.arange(design.k), alphas[:, None], l1_ratio)
-    return data, weak(data.problem, lanes), lanes
-
-
 def lanes_of(
     data: Data,
     targets: np.ndarray,
@@ -111,23 +65,23 @@ def lanes_of(
 
 def weak(problem: Quadratic, lanes: Lanes) -> np.ndarray:
     """The lanes whose penalty is too small to hide rounding errors in the Gram matrix."""
-    table = problem.table
-    penalized = problem.movable & (table[L1] > 0)
-    if not penalized.any():
+    table, penalized = problem.table, problem.penalized
+    if not len(penalized):
         return np.full(lanes.a1.shape, problem.movable.any())
-    l1 = (table[L1] / table[NORM])[penalized].min()
-    l2 = (table[L2] / table[NORM] ** 2)[penalized].min()
-    y_norm = np.sqrt(problem.yy[lanes.targets, None])
-    return (lanes.a1 * l1 < _TRUSTED_L1 * y_norm) & (lanes.a2 * l2 < TRUSTED)
+    delicate = lanes.a2 * (table[L2] / table[NORM] ** 2)[penalized].min() < TRUSTED
+    if np.count_nonzero(delicate):
+        l1 = (table[L1] / table[NORM])[penalized].min()
+        delicate &= lanes.a1 * l1 < _TRUSTED_L1 * np.sqrt(problem.yy[lanes.targets, None])
+    return delicate
 
 
 def iterate(
-    data: Data, lanes: Lanes, controls: Controls, likely: np.ndarray | None = None
+    data: Data, lanes: Lanes, controls: Controls, forecast: Forecast | None = None
 ) -> Solution:
     """Solve `lanes` with the iterative solvers alone."""
     if data.has_gram:
         return solve_gram(data.design.backend, data.problem, lanes, controls)
-    return solve_by_working_sets(data, lanes, controls, likely)
+    return solve_by_working_sets(data, lanes, controls, forecast)
 
 
 def _needs_factor(data: Data, lanes: Lanes, direct: np.ndarray) -> np.ndarray:
@@ -135,24 +89,26 @@ def _needs_factor(data: Data, lanes: Lanes, direct: np.ndarray) -> np.ndarray:
     delicate = weak(problem, lanes)
     if not data.has_gram:
         return delicate | direct
-    free = problem.movable & (problem.table[L1] == 0)
-    if np.count_nonzero(free) > 1 and not is_well_conditioned(problem.gram[np.ix_(free, free)]):
+    free = problem.free
+    if len(free) > 1 and not is_well_conditioned(problem.gram[np.ix_(free, free)]):
         return np.ones_like(delicate)
-    if delicate.any() and is_well_conditioned(
+    if np.count_nonzero(delicate) and is_well_conditioned(
         problem.gram[np.ix_(problem.movable, problem.movable)]
     ):
         return np.zeros_like(delicate)
     return delicate
 
 
-def solve(data: Data, lanes: Lanes, likely: np.ndarray | None = None) -> Solution:
-    """Solve `lanes`. `likely` marks features (k, p) that are expected in their solutions."""
+def solve(data: Data, lanes: Lanes, forecast: Forecast | None = None) -> Solution:
+    """Solve `lanes`, each by the cheapest method that is accurate for it."""
     problem, design = data.problem, data.design
     # Exact solutions are worth a small share of the time that reading the data takes.
     spare = (2e6 + 0.25 * design.entries) / (design.k * lanes.a1.shape[1])
     exact_size = int((3 * spare) ** (1 / 3))
-    controls = replace(data.options.controls, exact_size=exact_size)
-    direct = (lanes.a1 == 0) & (not data.options.bounded and problem.movable.any())
+    controls = data.options.controls._replace(exact_size=exact_size)
+    direct = (lanes.a1 == 0) & (
+        not data.options.bounded and len(problem.penalized) + len(problem.free) > 0
+    )
     precise = _needs_factor(data, lanes, direct)
     too_dense = min(design.n, design.p) * design.p > _LARGEST_SPARSE_FACTOR
     if isinstance(design, SparseDesign) and too_dense and not data.has_gram:
@@ -178,8 +134,8 @@ def solve(data: Data, lanes: Lanes, likely: np.ndarray | None = None) -> Solutio
         return solve_precisely(data.factor, problem, part, controls)
 
     special = direct | precise
-    if not special.any():
-        return iterate(data, lanes, controls, likely)
+    if not np.count_nonzero(special):
+        return iterate(data, lanes, controls, forecast)
     if direct.all() or precise.all():
         return directly(lanes) if direct.all() else precisely(lanes)
     out, rows = Solution.blank(lanes), np.flatnonzero(~special.all(1))

@@ -1,6 +1,5 @@
 """SciPy sparse X, which is never made dense. The host holds it, whatever the device."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from afsolvers_backends import Backend, get_backend
 
+from ..runtime.lazy import lazy
 from ..samples.affine import require_finite_sparse
 from ..samples.factor import Factor, block_height, empty_factor, require_factor_memory
 from ..samples.moments import Moments, moments, require_moments_memory
@@ -44,7 +44,7 @@ class SparseDesign:
         squared = type(x)((np.square(x.data), x.indices, x.indptr), x.shape)
         return x.T @ self.weights / (self.weight or 1), squared.T @ self.weights
 
-    @cached_property
+    @lazy
     def _shifted(self) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         """X - shift, the shift, and that matrix's means and centred sums of squares."""
         x, shift = self.x, np.zeros(self.p)

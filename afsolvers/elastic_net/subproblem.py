@@ -56,7 +56,8 @@ def solve_on(data: Data, columns: np.ndarray, lanes: Lanes, controls: Controls) 
         table[NORM] ** 2, whole.xy[targets].take(columns, 1), whole.yy[targets], table
     )
     large = size > LARGEST_SET
-    cheaper = size > max(controls.exact_size, 0 if design.is_sparse else 1.5 * design.n + 100)
+    crowded = np.count_nonzero(lanes.start) > design.n * len(targets) or size > 3 * design.n + 300
+    cheaper = size > controls.exact_size and (design.is_sparse or crowded)
     asked = controls.solver == "admm" or not design.backend.on_host
     if design.has_columns and (large or (cheaper and not asked)):
         held = design.columns(columns, centre, targets, data.y_centre[targets])

@@ -4,8 +4,8 @@ No p x p matrix is formed. A round solves the next few steps of each target's pa
 likely features; a step is accepted once its certificate holds over every feature.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from .subproblem import LARGEST_SET, solve_on
 
 _WINDOW = 8  # steps of a path in one round
 _MARGIN = 0.8  # features whose pull is this near their threshold are worth including
+_ROUGH = 1e-2
 
 
-def _groups(sets: list[np.ndarray], largest: int) -> Iterator[tuple[slice, np.ndarray]]:
+def _groups(sets: Sequence[np.ndarray], largest: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Runs of targets with the union of their sets, which stays within `largest` if it can."""
     first, union = 0, sets[0]
     for i in range(1, len(sets)):
@@ -31,98 +32,126 @@ def _groups(sets: list[np.ndarray], largest: int) -> Iterator[tuple[slice, np.nd
     yield slice(first, len(sets)), union
 
 
-def _next_set(kept: np.ndarray, pull: np.ndarray, bar: float, room: int) -> np.ndarray:
-    """The `kept` features, and up to `room` others whose pull is above `bar`."""
-    others = np.flatnonzero((pull > bar) & ~kept)
-    if len(others) > room:
-        others = others[np.argpartition(pull[others], -room)[-room:]]
-    chosen = kept.copy()
-    chosen[others] = True
-    return np.flatnonzero(chosen) if chosen.any() else np.zeros(1, np.intp)
+class Forecast(NamedTuple):
+    """Near-optimal coefficients (k, p) for a first step, and an estimate of X'r there."""
+
+    coefs: np.ndarray
+    gradients: np.ndarray
+
+    def of(self, targets: np.ndarray) -> "Forecast":
+        return Forecast(self.coefs[targets], self.gradients[targets])
+
+
+class _Screen:
+    """What is known of each target's features, and from that its next working set."""
+
+    def __init__(self, data: Data, coefs: np.ndarray, gradients: np.ndarray) -> None:
+        design, problem, table = data.design, data.problem, data.problem.table
+        inverse = np.zeros(design.p)
+        inverse[problem.penalized] = 1 / table[L1, problem.penalized]
+        self.rising, self.falling = inverse * (table[UPPER] > 0), -inverse * (table[LOWER] < 0)
+        self.two_sided = not data.options.bounded
+        self.free = problem.free
+        self.latest, self.kept, self.pull = coefs.copy(), coefs != 0, self.pull_of(gradients)
+        self.growth = np.ones(len(coefs))
+        # A set of this size takes about as long to solve as a pass takes to check.
+        self.least_room = 32
+        if design.has_columns:
+            self.least_room += design.p // 16 if design.is_sparse else int(1.2 * design.p**0.5)
+
+    def pull_of(self, gradients: np.ndarray) -> np.ndarray:
+        """The L1 strength at which each feature would leave zero."""
+        if self.two_sided:
+            return np.abs(gradients * self.rising)
+        return np.maximum(gradients * self.rising, gradients * self.falling)
+
+    def next_set(self, t: int, a1: float) -> tuple[np.ndarray, bool]:
+        """The features in use and the likeliest others; and whether many more want to enter."""
+        chosen, pull = self.kept[t].copy(), self.pull[t]
+        chosen[self.free] = True
+        others = np.flatnonzero((pull > _MARGIN * a1) & ~chosen)
+        eager, used = np.count_nonzero(pull[others] > a1), np.count_nonzero(chosen)
+        room = min(int(max(self.least_room, used) * self.growth[t]), 2 * eager + 32)
+        if len(others) > room:
+            others = others[np.argpartition(pull[others], -room)[-room:]]
+        chosen[others] = True
+        return (
+            np.flatnonzero(chosen) if used + len(others) else np.zeros(1, np.intp)
+        ), eager > room
+
+    def learn(
+        self, t: int, coefs: np.ndarray, gradients: np.ndarray, size: int, moved: bool
+    ) -> None:
+        """Take in the steps that are still open, solved on a set of `size` features."""
+        self.latest[t], self.kept[t] = coefs[0], coefs.any(0)
+        self.pull[t] = self.pull_of(gradients).max(0)
+        # A set that the solution fills, or that keeps falling short, must grow faster.
+        crowded = np.count_nonzero(self.kept[t]) > 0.8 * size
+        self.growth[t] = 1.0 if moved else max(1.1 * self.growth[t], 3.0 * crowded)
+
+    def calm(self, gradients: np.ndarray, columns: np.ndarray, a1: np.ndarray) -> np.ndarray:
+        """For each step, whether no feature outside `columns` wants to enter."""
+        pull = self.pull_of(gradients)
+        pull[:, columns] = 0
+        return pull.max(1) <= a1
 
 
 def solve_by_working_sets(
-    data: Data, lanes: Lanes, controls: Controls, likely: np.ndarray | None = None
+    data: Data, lanes: Lanes, controls: Controls, forecast: Forecast | None = None
 ) -> Solution:
-    """Solve every lane. `likely` marks features (k, p) that are expected in the first solution."""
-    design, whole, out = data.design, data.problem, Solution.blank(lanes)
-    table = whole.table
-    (k, steps), p = lanes.a1.shape, design.p
-    always = whole.movable & (table[L1] == 0)
-    inverse = np.divide(whole.movable, table[L1], out=np.zeros(p), where=table[L1] > 0)
-    rising, falling = inverse * (table[UPPER] > 0), -inverse * (table[LOWER] < 0)
-
-    def pull_of(gradients: np.ndarray) -> np.ndarray:
-        """The L1 strength at which each feature would leave zero."""
-        return np.maximum(gradients * rising, gradients * falling)
-
-    latest = lanes.start.copy()
-    pull = pull_of(
-        data.gradients(latest, lanes.targets) if latest.any() else whole.xy[lanes.targets]
-    )
-    kept = (latest != 0) | always | (False if likely is None else likely)
-    # A set of this size takes about as long to solve as a pass takes to check.
-    least_room = p // 16 if design.is_sparse else int(1.5 * p**0.5) if design.has_columns else 16
-    growth, step = np.full(k, 1.0 if likely is None else 0.25), np.zeros(k, int)
-    alone = design.has_columns and design.backend.on_host
+    """Solve every lane."""
+    if forecast is None:
+        cold = not lanes.start.any()
+        gradients = (
+            data.problem.xy[lanes.targets] if cold else data.gradients(lanes.start, lanes.targets)
+        )
+        forecast = Forecast(lanes.start, gradients)
+    screen, out = _Screen(data, *forecast), Solution.blank(lanes)
+    steps, step = lanes.a1.shape[1], np.zeros(len(lanes.targets), int)
     while len(open_ := np.flatnonzero(step < steps)) and not stop_flag()[0]:
         ahead = np.minimum(step[open_, None] + np.arange(min(_WINDOW, steps)), steps - 1)
         where = open_[:, None], ahead
-        now = Lanes(lanes.targets[open_], lanes.a1[where], lanes.a2[where], latest[open_])
-        sets = [
-            _next_set(
-                kept[t],
-                pull[t],
-                _MARGIN * a1,
-                int(max(least_room, 16, np.count_nonzero(kept[t])) * growth[t]),
-            )
-            for t, a1 in zip(open_, now.a1.min(1), strict=True)
-        ]
-        found, gradients = _round(data, now, sets, controls, alone)
-        gave_up = found.gaps > controls.tol * found.objectives
-        within = found.gaps.copy(), found.objectives.copy()
-        found.gaps[:], found.objectives[:] = whole.certify(now, found.coefs, gradients)
+        now = Lanes(lanes.targets[open_], lanes.a1[where], lanes.a2[where], screen.latest[open_])
+        sets, early = zip(*map(screen.next_set, open_, now.a1.min(1)), strict=True)
+        # While sets are far from complete, a rough solution is enough to choose the next.
+        rough = all(early) and steps == 1 and controls.tol < _ROUGH
+        inner = controls._replace(tol=_ROUGH, exact_size=0) if rough else controls
+        found, gradients = _round(data, now, sets, inner)
+        gave_up, within = ~found.converged(inner.tol), (found.gaps.copy(), found.objectives.copy())
+        found.gaps[:], found.objectives[:] = data.problem.certify(now, found.coefs, gradients)
         accepted = found.converged(controls.tol) | gave_up
         for i, t in enumerate(open_):
-            if not accepted[i].all():
+            if not rough and not accepted[i].all():
                 # With no outside feature astir, the set's own certificate covers the whole. It is
-                # the more precise: this pass doesn't centre the columns before it multiplies.
-                outside = pull_of(gradients[i])
-                outside[:, sets[i]] = 0
-                calm = outside.max(1) <= now.a1[i]
+                # the more precise: a pass doesn't centre the columns before it multiplies.
+                calm = screen.calm(gradients[i], sets[i], now.a1[i])
                 found.gaps[i, calm], found.objectives[i, calm] = (a[i, calm] for a in within)
                 accepted[i] |= calm
             count = min(int(np.append(accepted[i], False).argmin()), steps - step[t])
-            out[t, step[t] : step[t] + count] = found[i, :count]
-            step[t] += count
-            if step[t] == steps:
-                continue
-            rest = slice(min(count, ahead.shape[1] - 1), None)
-            latest[t] = found.coefs[i, rest][0]
-            kept[t] = found.coefs[i, rest].any(0) | always
-            pull[t] = pull_of(gradients[i, rest]).max(0)
-            # A set that the solution fills, or that keeps falling short, must grow faster.
-            crowded = np.count_nonzero(kept[t]) > 0.7 * len(sets[i])
-            growth[t] = 1.0 if count else max(1.25 * growth[t], 3.0 if crowded else 0.5)
+            if count:
+                out[t, step[t] : step[t] + count] = found[i, :count]
+                step[t] += count
+            if step[t] < steps:
+                rest = i, slice(min(count, ahead.shape[1] - 1), None)
+                screen.learn(t, found.coefs[rest], gradients[rest], len(sets[i]), count > 0)
     return out
 
 
 def _round(
-    data: Data, now: Lanes, sets: list[np.ndarray], controls: Controls, alone: bool
+    data: Data, now: Lanes, sets: Sequence[np.ndarray], controls: Controls
 ) -> tuple[Solution, np.ndarray]:
     """Each target solved on its set, and the gradient over all features."""
-    found, p = Solution.blank(now), data.design.p
+    design, found = data.design, Solution.blank(now)
+    alone = design.has_columns and design.backend.on_host
     groups = list(_groups(sets, 0 if alone else LARGEST_SET))
-    # A little short of the tolerance, which leaves room for the other features' share of the gap.
-    tighter = replace(controls, tol=0.9 * controls.tol)
 
     def solve(group: tuple[slice, np.ndarray]) -> Solution:
-        return solve_on(data, group[1], now[group[0]], tighter)
+        return solve_on(data, group[1], now[group[0]], controls)
 
     parts = thread_map(solve, groups) if alone and len(groups) > 1 else map(solve, groups)
     for (rows, columns), part in zip(groups, parts, strict=True):
         found.coefs[rows, :, columns] = part.coefs
         for mine, theirs in zip(found.arrays[1:], part.arrays[1:], strict=True):
             mine[rows] = theirs
-    flat = data.gradients(found.coefs.reshape(-1, p), now.targets.repeat(now.a1.shape[1]))
+    flat = data.gradients(found.coefs.reshape(-1, design.p), now.targets.repeat(now.a1.shape[1]))
     return found, flat.reshape(found.coefs.shape)

@@ -12,6 +12,7 @@ from ..runtime.memory import device_budget, require_memory
 from .rows import LocalRows, Rows
 
 _PILOT_ROWS = 32
+_SMALL = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,11 @@ def _shift(block: np.ndarray) -> np.ndarray | None:
 def pilot_shifts(rows: LocalRows) -> list[np.ndarray | None]:
     """For X and Y, what to subtract so that sums of products don't cancel."""
     host = rows.on_host()
-    if len(rows.widths) == 3 and rows.widths[2]:
+    weighted = len(rows.widths) == 3 and rows.widths[2]
+    if rows.n * sum(rows.widths) <= _SMALL and not weighted:
+        first = next(host.blocks(np.float64, 1))  # choosing better would cost more than the pass
+        return [*first, None][:2]
+    if weighted:
         only_weights = LocalRows(host.backend, host.arrays[2:], rows.n, (1,), rows.index)
         total = next(only_weights.blocks(np.float64, rows.n))[0].cumsum()
         quantiles = total[-1] * (np.arange(_PILOT_ROWS) + 0.5) / _PILOT_ROWS
@@ -144,8 +149,9 @@ def _local_moments(rows: LocalRows, diagonal: bool) -> Moments:
     x_shift, y_shift = pilot_shifts(rows)
     batch = max(budget // (8 * 8 * p), 1) if budget else max(k, 1)
     # A block must have enough rows to repay writing its p x p and p x k products.
-    height = min(4 * k, 1024) if diagonal else min(max(2 * p, 512), 2048)
-    elements = max(1 << 17, min(max(height, 16) * (p + k), 1 << 22))
+    height = max(4 * k, 64) if diagonal else 4 * p
+    elements = max(1 << 18, min(height * (p + k), 1 << 22), min(height, 512) * (p + k))
+    elements = min(elements, 1 << 23)
     parts = []
     for start in range(0, max(k, 1), batch):
         targets = slice(start, start + batch)
@@ -157,7 +163,9 @@ def _local_moments(rows: LocalRows, diagonal: bool) -> Moments:
     x_sum, xx = parts[0][0][0], parts[0][1][0] if diagonal else parts[0][1]
     weight = parts[0][-1].item() if weighted else float(rows.n)
     if k:
-        joined = [np.hstack([part[i] for part in parts]) for i in (2, 3, 4)]
+        joined = parts[0][2:]
+        if len(parts) > 1:
+            joined = [np.hstack([part[i] for part in parts]) for i in (2, 3, 4)]
         y_sum, xy, yy = joined[0][0], joined[1], joined[2][0]
     else:
         y_sum, xy, yy = np.empty(0), np.empty((p, 0)), np.empty(0)

@@ -4,6 +4,7 @@ This one mechanism gives cache blocking and threads on a CPU, residency or strea
 memory maps, folds and, through `cluster.py`, Dask.
 """
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -139,11 +140,14 @@ class LocalRows(Rows):
             chosen = self.index.start + self.index.step * index
         else:
             chosen = self.index[index]
-        return replace(self, index=chosen, n=len(chosen))
+        shared = self.widths, chosen, self.stages, self.originals
+        return LocalRows(self.backend, self.arrays, len(chosen), *shared)
 
     def prepare(self, step: Step, *constants: Any, dtype: DTypeLike) -> "LocalRows":
         stage = _Stage(step, constants, np.dtype(dtype))
         lazy = replace(self, stages=(*self.stages, stage))
+        if self.backend.on_host and self.n <= self.height(CACHE_ELEMENTS):
+            return LocalRows.of(self.backend, *next(lazy.blocks(None, self.n)))
         with self.backend.activate():
             probe = next(lazy.subset(slice(0, 1)).blocks(None, 1))
             lazy.widths = tuple(0 if a is None else a.shape[1] for a in probe)
@@ -180,25 +184,32 @@ class LocalRows(Rows):
         if _able(self.backend, dtype) is not self.backend:
             return self.on_host().sum(step, *constants, dtype=dtype, elements=elements)
         xp, height = self.backend, self.height(elements)
+        if xp.on_host and self.n <= height and not self.stages:  # small fits are mostly overhead
+            with np.errstate(over="ignore", invalid="ignore"):
+                whole = [_read(xp, a, self.where(), dtype) for a in self.arrays]
+                once = step(xp, *whole, *upload_constants(xp, constants, dtype))
+            return [np.asarray(term, np.float64) for term in once]
 
         def total(span: slice) -> list[np.ndarray]:
             sums: list[Array] = []
             with xp.activate(), np.errstate(over="ignore", invalid="ignore"):
                 on_device = upload_constants(xp, constants, dtype)
-                for blocks in self.subset(span).blocks(dtype, height):
+                for count, blocks in enumerate(self.subset(span).blocks(dtype, height)):
                     terms = step(xp, *blocks, *on_device)
                     if xp.has_float64:
                         terms = [xp.astype(term, np.float64) for term in terms]
                     else:
                         terms = [term.astype(np.float64) for term in xp.download(*terms)]
-                    sums = [a + b for a, b in zip(sums, terms, strict=True)] if sums else [*terms]
+                    # The first terms may be the step's own inputs; after that the sums are ours.
+                    add = operator.iadd if count > 1 else operator.add
+                    sums = list(map(add, sums, terms) if count else terms)
                     if xp.has_float64:
                         xp.evaluate(*sums)
                 return xp.download(*sums) if xp.has_float64 else sums
 
         first, *others = self.share(total, height)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for other in others:
+        for other in others:
+            with np.errstate(over="ignore", invalid="ignore"):
                 first = [a + b for a, b in zip(first, other, strict=True)]
         return first
 
@@ -250,11 +261,13 @@ class LocalRows(Rows):
         a = (self.originals or self.arrays)[array]
         if a is None:
             return None
-        if not isinstance(a, OnDevice):
-            return np.asarray(get_backend("numpy").take(a, columns, 1)[self.where()], np.float64)
-        with a.backend.activate():
-            (block,) = a.backend.download(a.backend.take(a.array, columns, 1))
-        return np.asarray(block[self.where()], np.float64)
+        xp, a = (a.backend, a.array) if isinstance(a, OnDevice) else (get_backend("numpy"), a)
+        with xp.activate():
+            if isinstance(where := self.where(), slice):
+                block = xp.take(xp.take(a, where, 0), columns, 1)
+            else:
+                block = xp.take(xp.take(a, columns, 1), where, 0)
+            return np.asarray(xp.download(block)[0], np.float64)
 
     def first_not_finite(self) -> tuple[int, int, str] | None:
         """The array, column and kind of the first NaN or infinity."""

@@ -6,6 +6,8 @@ for each feature and the rows named below. A lane with strengths `a1` and `a2` m
     |y - X b|^2 / 2 + sum_j a1 L1_j |b_j| + a2 L2_j b_j^2 / 2,   LOWER_j <= b_j <= UPPER_j.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -14,14 +16,15 @@ L1, L2, LOWER, UPPER, NORM = range(5)
 
 EPS = float(np.finfo(np.float64).eps)
 
-entry = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+# Sums may be reordered, so that they vectorize. Infinities keep their meaning.
+_FLAGS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "no_cfunc_wrapper": True,
+}
+entry = njit(cache=True, nogil=True, **_FLAGS)
 """For functions that Python calls."""
-inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inner = njit(no_cpython_wrapper=True, **_FLAGS)
 """For functions that only compiled code calls."""
-vectorized = njit(
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
-"""Likewise, where sums may be reordered."""
+once = njit(inline="always", **_FLAGS)
+"""For those with one call site: merged into the caller, they are optimized once, not twice."""

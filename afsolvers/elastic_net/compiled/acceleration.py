@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from . import LOWER, NORM, UPPER, inner, vectorized
+from . import LOWER, NORM, UPPER, inner
 from .certificate import clip
-from .triangular import cholesky, solve
 
 CYCLE = 5
 """Sweeps between two Anderson extrapolations and checks of the gap."""
@@ -29,10 +28,10 @@ def keep_side(guess: float, known: float, low: float, high: float) -> float:
     return clip(guess if guess * known > 0 else 0.0, low, high)
 
 
-@vectorized
+@inner
 def anderson(history: np.ndarray, size: int, table: np.ndarray, guess: np.ndarray) -> bool:
     """Guess the limit of CYCLE + 1 iterates: the combination whose steps cancel best."""
-    u, weights = np.empty((CYCLE, CYCLE)), np.empty(CYCLE)
+    u = np.empty((CYCLE, CYCLE + 1))
     for a in range(CYCLE):
         for j in range(size):
             guess[j] = (history[a + 1, j] - history[a, j]) * table[NORM, j] * table[NORM, j]
@@ -40,21 +39,24 @@ def anderson(history: np.ndarray, size: int, table: np.ndarray, guess: np.ndarra
             total = 0.0
             for j in range(size):
                 total += guess[j] * (history[b + 1, j] - history[b, j])
-            u[a, b] = total
+            u[a, b] = u[b, a] = total
         u[a, a] *= 1 + 1e-10
-        weights[a] = 1.0
-    if not cholesky(u, np.int64(CYCLE)):
-        return False
-    solve(u, weights, np.int64(CYCLE), np.float64(0))
+        u[a, CYCLE] = 1.0
+    for a in range(CYCLE):  # Gauss-Jordan, which compiles far sooner than `triangular` would
+        for b in range(CYCLE):
+            factor = u[b, a] / u[a, a] if b != a else 0.0
+            for c in range(CYCLE + 1):
+                u[b, c] -= factor * u[a, c]
     total = 0.0
     for a in range(CYCLE):
-        total += weights[a]
+        u[a, CYCLE] /= u[a, a]
+        total += u[a, CYCLE]
     for j in range(size):
         last, change = history[CYCLE, j], 0.0
         for a in range(CYCLE - 1):
-            change += weights[a] * (history[a + 1, j] - last)
+            change += u[a, CYCLE] * (history[a + 1, j] - last)
         guess[j] = keep_side(last + change / total, last, table[LOWER, j], table[UPPER, j])
-    return total < np.inf
+    return 0 < total < np.inf
 
 
 @inner

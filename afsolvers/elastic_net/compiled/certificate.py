@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from . import EPS, L1, L2, LOWER, NORM, UPPER, entry, inner, vectorized
+from . import EPS, L1, L2, LOWER, NORM, UPPER, entry, inner
 
 
 @inner
@@ -25,7 +25,7 @@ def excess(b: float, g: float, l1: float, l2: float, low: float, high: float) ->
     return g - clip(g, least, most)
 
 
-@vectorized
+@inner
 def penalty(b: np.ndarray, size: int, a1: float, a2: float, table: np.ndarray) -> float:
     total = 0.0
     for j in range(size):
@@ -33,7 +33,7 @@ def penalty(b: np.ndarray, size: int, a1: float, a2: float, table: np.ndarray) -
     return total
 
 
-@vectorized
+@inner
 def rounding(b: np.ndarray, yy: float, table: np.ndarray) -> float:
     """A bound on the rounding error of x'r, for a column x of length 1."""
     size = np.sqrt(yy)
@@ -42,7 +42,7 @@ def rounding(b: np.ndarray, yy: float, table: np.ndarray) -> float:
     return 8 * EPS * size
 
 
-@vectorized
+@inner
 def gram_loss(b: np.ndarray, g: np.ndarray, xy: np.ndarray, yy: float) -> float:
     """|r|^2 / 2, given g = X'r."""
     explained = 0.0

@@ -8,7 +8,7 @@ r + u (means . b), and only r and that number are updated.
 import numpy as np
 from numba import uint64
 
-from . import L1, L2, LOWER, NORM, UPPER, entry, vectorized
+from . import L1, L2, LOWER, NORM, UPPER, entry, inner
 from .acceleration import CYCLE, anderson, arrange, begin
 from .certificate import clip, duality_gap, penalty, rounding, shrink
 
@@ -16,7 +16,7 @@ Csc = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Values, row indices and column starts. A full column needs no indices."""
 
 
-@vectorized
+@inner
 def _dot(columns: Csc, j: int, r: np.ndarray) -> float:
     values, rows, starts = columns
     first, count, total = uint64(starts[j]), uint64(starts[j + 1] - starts[j]), 0.0
@@ -29,7 +29,7 @@ def _dot(columns: Csc, j: int, r: np.ndarray) -> float:
     return total
 
 
-@vectorized
+@inner
 def _subtract(columns: Csc, j: int, amount: float, r: np.ndarray) -> None:
     values, rows, starts = columns
     first, count = uint64(starts[j]), uint64(starts[j + 1] - starts[j])
@@ -41,7 +41,7 @@ def _subtract(columns: Csc, j: int, amount: float, r: np.ndarray) -> None:
             r[rows[i]] -= amount * values[i]
 
 
-@vectorized
+@inner
 def _residual(
     columns: Csc, means: np.ndarray, weight: float, y: np.ndarray, b: np.ndarray, r: np.ndarray
 ) -> tuple[float, float]:

@@ -6,16 +6,19 @@ before each certificate, so the copy's precision doesn't limit the answer's.
 """
 
 import numpy as np
+from numba import uint64
 
-from . import L1, L2, LOWER, NORM, UPPER, entry, inner, vectorized
+from . import L1, L2, LOWER, NORM, UPPER, entry, inner, once
 from .acceleration import CYCLE, anderson, arrange, begin
 from .certificate import clip, duality_gap, gram_loss, penalty, rounding, shrink
 from .newton import choose, newton_step
 
+PADDING = 32
+"""Rows of the compact copy are read in whole multiples of this, which suits vector units."""
 _DAMPING = 1 + 2.0**-20  # keeps the float32 copy of a singular matrix positive definite
 
 
-@vectorized
+@inner
 def _gradient(gram: np.ndarray, xy: np.ndarray, b: np.ndarray, g: np.ndarray) -> int:
     """Set g = X'(y - X b), four rows at a time. Returns the number of non-zeros in b."""
     p, count = len(b), 0
@@ -36,7 +39,7 @@ def _gradient(gram: np.ndarray, xy: np.ndarray, b: np.ndarray, g: np.ndarray) ->
     return count
 
 
-@inner
+@once
 def _admit(
     gram: np.ndarray,
     table: np.ndarray,
@@ -52,18 +55,21 @@ def _admit(
     for j in moving:
         if not is_active[j]:
             is_active[j], active[size] = 1, j
-            for row in range(5):
-                small_table[row, size] = table[row, j]
+            for i in range(5):
+                small_table[i, size] = table[i, j]
             small_table[5, size] = 1 / table[NORM, j]
             size += 1
-    for a in range(size if size > old else 0):
-        for c in range(old if a < old else 0, size):
-            compact[a, c] = gram[active[a], active[c]] * small_table[5, a] * small_table[5, c]
+    for a in range(old, size):
+        row, inverse = uint64(active[a]), small_table[5, a]
+        for c in range(uint64(a)):
+            compact[a, c] = compact[c, a] = (
+                gram[row, uint64(active[c])] * inverse * small_table[5, c]
+            )
         compact[a, a] = _DAMPING
     return size
 
 
-@vectorized
+@once
 def _sweeps(
     compact: np.ndarray,
     table: np.ndarray,
@@ -80,11 +86,12 @@ def _sweeps(
 ) -> int:
     """Sweep until the gap over the active features meets `goal`. Returns the number of sweeps."""
     unit = noise * 2.0**40  # brings the correction into float32's range
-    correction, tried = np.empty(size, np.float32), np.empty(size, np.float32)
+    width = (size + PADDING - 1) // PADDING * PADDING
+    correction, tried = np.empty(width, np.float32), np.empty(width, np.float32)
     history, order = np.empty((CYCLE + 1, size)), np.empty(size, np.int64)
     guess, now = np.empty(size), np.empty(size)
-    for j in range(size):
-        correction[j] = 0
+    for j in range(width):
+        correction[j] = tried[j] = 0
     first = 0.0
     for sweep in range(most):
         phase, moved = sweep % CYCLE, 0.0
@@ -104,7 +111,7 @@ def _sweeps(
             if change:
                 moved += change * change
                 step = np.float32(change * (1 / unit))
-                for c in range(size):
+                for c in range(width):
                     correction[c] -= step * compact[j, c]
         first = moved if sweep == 0 else first
         if moved <= 1e-12 * first:  # float32 resolves no more
@@ -117,7 +124,7 @@ def _sweeps(
             for j in range(size):
                 step = np.float32((guess[j] - x[j]) * table[NORM, j] * (1 / unit))
                 if step:
-                    for c in range(size):
+                    for c in range(width):
                         tried[c] -= step * compact[j, c]
             gain = penalty(x, size, a1, a2, table) - penalty(guess, size, a1, a2, table)
             for j in range(size):
@@ -136,6 +143,7 @@ def _sweeps(
 @entry
 def descend_on_gram(
     gram: np.ndarray,
+    compact: np.ndarray,
     xy: np.ndarray,
     yy: np.ndarray,
     table: np.ndarray,
@@ -155,12 +163,14 @@ def descend_on_gram(
 ) -> None:
     """Follow each target's path from its `start`, filling `coefs` and the three arrays after it.
 
+    `compact` is float32 scratch space of p x (p + PADDING) zeros.
+
     Sweeps give way to Newton steps once they have cost as much as one. Supports of up to
     `exact_size` end with one anyway. Each lane adds `allowance` multiply-adds to its target's
     budget; once that is spent, the target's remaining lanes are left unconverged.
     """
     p = len(gram)
-    compact, small_table = np.empty((p, p), np.float32), np.empty((6, p))
+    small_table = np.empty((6, p))
     active, is_active = np.empty(p, np.int64), np.empty(p, np.int64)
     g, x, small_g = np.empty(p), np.empty(p), np.empty(p)
     for t in range(len(coefs)):
@@ -183,7 +193,9 @@ def descend_on_gram(
                     break
                 if used >= max_iter or stop[0] or (budget < 0 and not done):
                     break
-                moving = choose(b, g, noise, a1, a2, table, 24 + support // (1 + crawling))
+                moving = choose(
+                    b, g, noise, a1, a2, table, 32 + support // 2 if crawling else 48 + support
+                )
                 if done or crawling:
                     budget -= support * p + newton_step(
                         gram, moving, b, g, noise, a1, a2, table, stop

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from . import EPS, L1, L2, LOWER, NORM, UPPER, entry, inner
+from . import EPS, L1, L2, LOWER, NORM, UPPER, entry, inner, once
 from .certificate import clip, excess
 from .triangular import cholesky, delete, solve
 
 
-@entry
+@inner
 def choose(
     b: np.ndarray, g: np.ndarray, noise: float, a1: float, a2: float, table: np.ndarray, room: int
 ) -> np.ndarray:
@@ -39,7 +39,7 @@ def choose(
     return chosen[:count]
 
 
-@entry
+@inner
 def walk(
     u: np.ndarray,
     moving: np.ndarray,
@@ -93,7 +93,7 @@ def walk(
     return legs
 
 
-@inner
+@once
 def newton_step(
     gram: np.ndarray,
     moving: np.ndarray,
@@ -122,3 +122,7 @@ def newton_step(
             return size * size * (size / 3 + 4 * legs)
         damping *= 100
     return 0.0
+
+
+# For Python to call. Kept apart, since the wrappers would add a second to every first fit.
+choose_entry, walk_entry = entry(choose.py_func), entry(walk.py_func)

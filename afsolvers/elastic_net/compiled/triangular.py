@@ -6,10 +6,10 @@ Unsigned indices spare numba its check for negative ones, which would prevent ve
 import numpy as np
 from numba import uint64
 
-from . import vectorized
+from . import inner
 
 
-@vectorized
+@inner
 def cholesky(u: np.ndarray, size: int) -> bool:
     """Factor the upper triangle in place. False if it isn't positive definite."""
     for i in range(size):
@@ -29,7 +29,7 @@ def cholesky(u: np.ndarray, size: int) -> bool:
     return True
 
 
-@vectorized
+@inner
 def solve(u: np.ndarray, x: np.ndarray, size: int, noise: float) -> None:
     """Replace x by (U'U)^-1 x. What is left of an entry within `noise` counts as zero, so that
     rounding errors don't move along the null space of dependent columns."""
@@ -46,7 +46,7 @@ def solve(u: np.ndarray, x: np.ndarray, size: int, noise: float) -> None:
         x[i] = a / u[i, i]
 
 
-@vectorized
+@inner
 def delete(u: np.ndarray, size: int, gone: int) -> None:
     """Decouple variable `gone`, by rotating its row into the rows below."""
     for i in range(gone + 1, size):
