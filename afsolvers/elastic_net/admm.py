@@ -11,9 +11,9 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ..runtime.memory import device_budget
-from ..runtime.threads import stop_flag
+from ..runtime.threads import stop_flag, thread_count, thread_map
 from .compiled import L1, L2, LOWER, NORM, UPPER
-from .problem import Controls, Lanes, Quadratic, Solution
+from .problem import WORTH_A_THREAD, Controls, Lanes, Quadratic, Solution
 
 _RELAXATION = 1.7
 _CHECK_EVERY = 10
@@ -113,10 +113,17 @@ def admm(xp: Backend, problem: Quadratic, lanes: Lanes, out: Solution, controls:
     """Bring single-step `lanes` to or near their optima, in `out.coefs` and `out.iterations`."""
     values, vectors = problem.spectrum
     dtype = np.float64 if xp.has_float64 else np.float32
-    elements = 1 << 18 if xp.on_host else device_budget(xp) // (16 * _ARRAYS_PER_LANE)
-    batch = max(min(elements, 1 << 24) // len(values), 16)
+    count, p = len(lanes.targets), len(values)
+    elements = 1 << 17 if xp.on_host else device_budget(xp) // (16 * _ARRAYS_PER_LANE)
+    batch = max(min(elements, 1 << 24) // p, 64 if xp.on_host else 1)
+    threaded = xp.on_host and count * p * p > WORTH_A_THREAD
+    if threaded:
+        batch = min(batch, max(-(-count // thread_count()), 8))
     with xp.activate():
         spectrum = [xp.upload(values[None], dtype), xp.upload(vectors, dtype)]
-        for first in range(0, len(lanes.targets), batch):
+
+        def work(first: int) -> None:
             rows = slice(first, first + batch)
             _run(xp, spectrum, problem, lanes[rows], out[rows], controls)
+
+        list((thread_map if threaded else map)(work, range(0, count, batch)))

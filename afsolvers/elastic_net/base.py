@@ -16,7 +16,7 @@ from .problem import Solution
 
 def warn_if_unconverged(gaps: np.ndarray, objectives: np.ndarray, tol: float) -> None:
     missed = gaps > tol * objectives
-    if missed.any():
+    if np.count_nonzero(missed):
         warnings.warn(
             f"{np.count_nonzero(missed)} of {missed.size} fits did not converge: the duality gap "
             f"is up to {(gaps[missed] / objectives[missed]).max():.1e} of the objective, and tol "

@@ -189,8 +189,9 @@ class ElasticNetCV(LinearModel):
             ratios = [check_l1_ratio(ratio) for ratio in np.ravel(self.l1_ratio).tolist() or [[]]]
             options = Options.parse(vars(self), inputs.x.shape[1])
             folds = _weighty(make_folds(self.cv, inputs, groups), inputs.w)
-            data, grids, errors = self._search(inputs, options, folds, ratios)
-            self._refit(inputs, data, np.array(ratios), grids, errors)
+            with inputs.threads():
+                data, grids, errors = self._search(inputs, options, folds, ratios)
+                self._refit(inputs, data, np.array(ratios), grids, errors)
         return self
 
     def _search(
@@ -217,8 +218,11 @@ class ElasticNetCV(LinearModel):
                 grids[targets, i] = geometric(top, self.eps * top, steps)
         with progress(self.verbose, "ElasticNetCV", fits, "path") as tick:
             search = _Search(design, options, folds, cells, ratios, grids, tick)
-            # Many targets keep the threads busy within a fold; a few can't.
-            together = design.backend.on_host and k < 4 * thread_count() and design.p > 32
+            # Threads take a fold each, unless there are too few folds and enough targets.
+            together = design.backend.on_host and (
+                k < 4 * thread_count() or len(folds) >= 2 * thread_count()
+            )
+            together = together and design.entries * k > 1 << 14
             results = (thread_map if together else map)(search.errors, range(len(folds)))
             errors, gaps, objectives = np.stack(list(results), -1)
         warn_if_unconverged(gaps, objectives, self.tol)

@@ -1,6 +1,7 @@
 """From users' X, y and weights to the quadratic that the solvers minimize."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..runtime.lazy import lazy
+from ..runtime.threads import serial_blas
 from ..samples.cluster import open_rows
 from ..samples.factor import Factor
 from ..samples.moments import Moments
@@ -60,6 +62,10 @@ class Inputs:
             return SparseDesign(backend, self.x, to_host(self.y), self.w)
         return DenseDesign(open_rows(device, flops, self.x, self.y, self.w))
 
+    def threads(self) -> AbstractContextManager[None]:
+        """The fit's own threads in place of BLAS's, unless it is too small for either."""
+        return serial_blas() if self.x.shape[0] * self.x.shape[1] > 1 << 14 else nullcontext()
+
     def per_target(self, array: np.ndarray) -> Any:
         """An array with a leading axis of targets, less that axis if y had none."""
         return array[0] if self.one_target else array
@@ -83,8 +89,9 @@ class Data:
     y_centre: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self.x_centre = self.moments.x_mean * self.options.fit_intercept
-        self.y_centre = self.moments.y_mean * self.options.fit_intercept
+        self.x_centre, self.y_centre = self.moments.x_mean, self.moments.y_mean
+        if not self.options.fit_intercept:
+            self.x_centre, self.y_centre = 0 * self.x_centre, 0 * self.y_centre
 
     @property
     def has_gram(self) -> bool:
@@ -112,7 +119,9 @@ class Data:
         table[L2] = table[L1] * self.scale
         table[LOWER], table[UPPER] = options.lower, options.upper
         table[NORM] = np.sqrt(np.maximum(m.squares, 0))
-        if not table[NORM].all():  # a column of zeros stays as near zero as its bounds allow
+        if np.count_nonzero(table[NORM]) < len(
+            m.x_mean
+        ):  # a column of zeros stays as near zero as its bounds allow
             empty = table[NORM] == 0
             table[[LOWER, UPPER], :] = np.where(
                 empty, np.clip(0, options.lower, options.upper), table[[LOWER, UPPER]]
@@ -140,7 +149,7 @@ class Data:
 
     def intercepts(self, coefs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """For coefficients (..., p), with `targets` broadcasting to their leading axes."""
-        return self.y_centre[targets] - np.einsum("...j,j->...", coefs, self.x_centre)
+        return self.y_centre[targets] - coefs @ self.x_centre
 
     def gradients(self, coefs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """X'r for each row of `coefs`."""

@@ -123,7 +123,7 @@ class DenseDesign:
                 z = _gather(rows.subset(span), 0, columns, centre)
                 return z.T @ z
 
-            return reduce(operator.iadd, rows.share(part, (1 << 15) // len(columns) + 1))
+            return reduce(operator.iadd, rows.share(part, (1 << 16) // len(columns) + 1))
         elements = max(1 << 19, min(2 * len(columns) * self.p, 1 << 22))
         return self.rows.sum(_gram, columns, centre[None], dtype="f8", elements=elements)[0]
 

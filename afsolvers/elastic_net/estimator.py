@@ -143,8 +143,10 @@ class ElasticNet(LinearModel):
             inputs = Inputs.parse(X, y, sample_weight)
             check_features(self, X, inputs.x, reset=True)
             options, alphas = self._parse(inputs)
-            data, forecast = gather_for(inputs.design(self.device), options, alphas, self.l1_ratio)
-            self._solve(inputs, data, alphas, self.warm_start, forecast)
+            with inputs.threads():
+                design = inputs.design(self.device)
+                data, forecast = gather_for(design, options, alphas, self.l1_ratio)
+                self._solve(inputs, data, alphas, self.warm_start, forecast)
             self._sums = data.sums() if data.design.p <= _LARGEST_KEPT else None
         return self
 
@@ -156,10 +158,11 @@ class ElasticNet(LinearModel):
             check_features(self, X, inputs.x, reset=first)
             options, alphas = self._parse(inputs)
             earlier, seen = (None, 0) if first else (self._earlier(inputs), self.n_samples_seen_)
-            data = self._pool(earlier, inputs.design(self.device), options, alphas, seen)
             if not first:
                 inputs = replace(inputs, one_target=self.coef_.ndim == 1)
-            self._solve(inputs, data, alphas, True, None)
+            with inputs.threads():
+                data = self._pool(earlier, inputs.design(self.device), options, alphas, seen)
+                self._solve(inputs, data, alphas, True, None)
             self._sums = data.sums()
         return self
 
@@ -208,14 +211,14 @@ class ElasticNet(LinearModel):
         self, inputs: Inputs, data: Data, alphas: np.ndarray, warm: bool, forecast: Forecast | None
     ) -> None:
         k, p = data.problem.xy.shape
-        lower, upper = data.problem.table[LOWER], data.problem.table[UPPER]
         previous = np.atleast_2d(self.coef_) if warm and hasattr(self, "coef_") else None
         runs, parts = batches(data, 1), []
         with progress(self.verbose, "ElasticNet", k * (self.path_len or 1), "fit") as tick:
             for targets in runs:
                 start, path = None, alphas[targets, None]
                 if previous is not None and previous.shape == (k, p):
-                    start = np.clip(previous[targets].astype(np.float64), lower, upper)
+                    start = previous[targets].astype(np.float64, order="C")
+                    start = start.clip(data.problem.table[LOWER], data.problem.table[UPPER])
                 elif self.init == "ridge":
                     share = 1 - self.l1_ratio or 1.0  # a lasso has no L2 part of its own
                     start = solve(data, lanes_of(data, targets, path * share, 0.0)).coefs[:, 0]

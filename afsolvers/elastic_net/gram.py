@@ -7,10 +7,10 @@ import numpy as np
 from afsolvers_backends import Backend, get_backend
 
 from ..runtime.memory import device_budget
-from ..runtime.threads import stop_flag, thread_count, thread_map
+from ..runtime.threads import interruptible, stop_flag, thread_count, thread_map
 from .admm import admm
 from .compiled.gram_descent import PADDING, descend_on_gram
-from .problem import WORTH_A_THREAD, Controls, Lanes, Quadratic, Solution
+from .problem import ALL, WORTH_A_THREAD, Controls, Lanes, Quadratic, Solution
 
 # Costs in the time that a sweep takes for one multiply-add.
 _EIGH = 4.0  # times p^3
@@ -18,14 +18,17 @@ _ADMM_LANE = 250.0  # times p^2, on a CPU
 _ADMM_CALLS = 4e7  # the interpreter's share
 _GPU_ADVANTAGE = 30.0
 _TRIAL = 4
+_BRIEF = 3e7
 
 
 def over_targets(work: Callable[[slice], None], targets: int, cost: float) -> None:
     """`work` on runs of targets, threaded unless it is all over in a moment."""
     if cost < WORTH_A_THREAD:
-        return work(slice(None))
+        return work(ALL)
     size = -(-targets // (4 * thread_count()))
-    thread_map(work, [slice(first, first + size) for first in range(0, targets, size)])
+    thread_map(
+        work, [slice(first, first + size) for first in range(0, targets, size)], join=cost < _BRIEF
+    )
 
 
 def descend(
@@ -35,12 +38,12 @@ def descend(
     p = len(problem.gram)
 
     def work(rows: slice) -> None:
-        part, targets = lanes[rows], lanes.targets[rows]
+        part = lanes[rows]
         descend_on_gram(
             problem.gram,
             np.zeros((p, p + PADDING), np.float32),
-            problem.xy[targets],
-            problem.yy[targets],
+            problem.xy.take(part.targets, 0),
+            problem.yy[part.targets],
             problem.table,
             part.a1,
             part.a2,
@@ -60,7 +63,10 @@ def descend(
 def finish(problem: Quadratic, lanes: Lanes, out: Solution, controls: Controls) -> None:
     """Certify `out.coefs` in float64 on the host, and descend from those that fall short."""
     p = len(problem.gram)
-    gradients = (out.coefs.reshape(-1, p) @ problem.gram).reshape(out.coefs.shape)
+    flat = out.coefs.reshape(-1, p)
+    gradients = interruptible(lambda: flat @ problem.gram, 2 * p * flat.size).reshape(
+        out.coefs.shape
+    )
     np.subtract(problem.xy[lanes.targets, None], gradients, out=gradients)
     out.gaps[:], out.objectives[:] = problem.certify(lanes, out.coefs, gradients)
     cheap = (out.gaps > 0) & (np.count_nonzero(out.coefs, axis=2) <= controls.exact_size)
@@ -84,7 +90,8 @@ def solve_gram(xp: Backend, problem: Quadratic, lanes: Lanes, controls: Controls
         allowance = (shared + _ADMM_CALLS) / lanes.a1.size
         allowance += _ADMM_LANE * p * p / (_GPU_ADVANTAGE if xp.is_gpu else 1)
         for last in (_TRIAL, k) if k > 2 * _TRIAL else (k,):
-            descend(problem, lanes[tried:last], out[tried:last], controls, allowance)
+            rows = ALL if last - tried == k else slice(tried, last)
+            descend(problem, lanes[rows], out[rows], controls, allowance)
             tried, solved = last, np.count_nonzero(out.converged(controls.tol)[:last])
             if solved == lanes.a1.size:
                 return out

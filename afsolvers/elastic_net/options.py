@@ -62,11 +62,11 @@ class Options:
 def per_item(name: str, value: Any, count: int, item: str) -> np.ndarray:
     """A number, or one for each item, as a new float64 vector."""
     try:
-        array = np.array(to_host(value), np.float64)
+        array = np.array(value if isinstance(value, float) else to_host(value), np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a number or one per {item}, got {value!r}.") from error
     if array.ndim == 0:
-        return np.full(count, array)
+        return array.repeat(count)
     if array.shape != (count,):
         raise ValueError(
             f"{name} must be a number or one per {item} ({count}), got shape {array.shape}."
@@ -75,7 +75,7 @@ def per_item(name: str, value: Any, count: int, item: str) -> np.ndarray:
 
 
 def check_alphas(name: str, alphas: np.ndarray) -> np.ndarray:
-    if not (alphas.size and alphas.min() >= 0 and alphas.max() < np.inf):
+    if not (0 < np.count_nonzero((alphas >= 0) & (alphas < np.inf)) == alphas.size):
         raise ValueError(f"{name} must be finite and at least 0, got {alphas}.")
     return alphas
 

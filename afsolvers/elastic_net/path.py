@@ -94,10 +94,11 @@ def elastic_net_path(
         f"A path of {k:,} x {steps:,} x {p:,} coefficients",
         "Use fewer targets or alphas at a time, or ElasticNetCV, which keeps no paths.",
     )
-    data = gather(inputs.design(device, steps), options, steps, l1_ratio)
-    runs, coefs = batches(data, steps), np.empty((k, steps, p), inputs.dtype)
+    coefs = np.empty((k, steps, p), inputs.dtype)
     used, intercepts, gaps, objectives = np.empty((4, k, steps))
-    with progress(verbose, "Path", k, "target") as tick:
+    with inputs.threads(), progress(verbose, "Path", k, "target") as tick:
+        data = gather(inputs.design(device, steps), options, steps, l1_ratio)
+        runs = batches(data, steps)
         for targets in runs:
             null = null_model(data, targets)
             if grid is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..runtime.threads import stop_flag
+from ..runtime.threads import interruptible, stop_flag
 from ..samples.factor import Factor
 from .compiled import EPS, L1, L2, LOWER, NORM, UPPER
 from .compiled.newton import choose_entry, walk_entry
@@ -57,7 +57,8 @@ def solve_precisely(data: Factor, problem: Quadratic, lanes: Lanes, controls: Co
     def measure() -> np.ndarray:
         """Set the objectives, and return their L1 parts."""
         flat = out.coefs.reshape(-1, len(origin))
-        residual = (flat @ data.r.T).reshape(*lanes.a1.shape, -1) - z[:, None]
+        fitted = interruptible(lambda: flat @ data.r.T, 2 * len(flat) * data.r.size)
+        residual = fitted.reshape(*lanes.a1.shape, len(data.r)) - z[:, None]
         loss = np.einsum("ijk,ijk->ij", residual, residual) + data.rest[lanes.targets, None]
         sparsity = lanes.a1 * (np.abs(out.coefs) @ table[L1])
         out.objectives[:] = (loss + lanes.a2 * (out.coefs**2 @ table[L2])) / 2 + sparsity

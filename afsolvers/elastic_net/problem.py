@@ -4,7 +4,7 @@ A lane is one target at one penalty. Solvers see the objective times the sum of 
 the form given in `compiled/__init__.py`, with X and y centred if there is an intercept.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from ..runtime.threads import interruptible
 from .compiled import L1, LOWER, NORM, UPPER
 from .compiled.certificate import certify
 
+ALL = slice(None)
+"""Selects every target, at no cost."""
 WORTH_A_THREAD = 3e6
 """Multiply-adds below which handing work to a thread costs more than it saves."""
 
@@ -44,6 +46,8 @@ class Lanes:
     """(k, p) where each path starts, within the bounds."""
 
     def __getitem__(self, rows: Any) -> "Lanes":
+        if rows is ALL:
+            return self
         return Lanes(self.targets[rows], self.a1[rows], self.a2[rows], self.start[rows])
 
     def apart(self, where: tuple[np.ndarray, ...], start: np.ndarray) -> "Lanes":
@@ -76,11 +80,11 @@ class Solution:
         return cls(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
 
     def __getitem__(self, where: Any) -> "Solution":
-        return Solution(*(array[where] for array in self.arrays))
+        return self if where is ALL else Solution(*(array[where] for array in self.arrays))
 
     def __setitem__(self, where: Any, other: "Solution") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[where] = getattr(other, field.name)
+        for mine, theirs in zip(self.arrays, other.arrays, strict=True):
+            mine[where] = theirs
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -125,7 +129,7 @@ class Quadratic:
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues and eigenvectors of the Gram matrix scaled to a unit diagonal."""
         scaled = self.gram / self.table[NORM] / self.table[NORM, :, None]
-        values, vectors = interruptible(lambda: np.linalg.eigh(scaled))
+        values, vectors = interruptible(lambda: np.linalg.eigh(scaled), 10 * len(scaled) ** 3)
         return np.maximum(values, 0), vectors
 
     def certify(

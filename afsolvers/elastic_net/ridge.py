@@ -19,7 +19,7 @@ def is_well_conditioned(gram: np.ndarray) -> bool:
     scaled = gram[np.ix_(live, live)]
     scaled[np.diag_indices_from(scaled)] *= 1 - TRUSTED
     try:
-        interruptible(lambda: np.linalg.cholesky(scaled))
+        interruptible(lambda: np.linalg.cholesky(scaled), len(scaled) ** 3)
     except np.linalg.LinAlgError:
         return False
     return True
@@ -33,7 +33,8 @@ def ridge_on_gram(problem: Quadratic, lanes: Lanes) -> np.ndarray:
     coefs = np.zeros((*lanes.a2.shape, len(problem.gram)))
     if len(strengths) > _FEW and weights.min() > 0:
         roots = np.sqrt(weights)
-        values, vectors = interruptible(lambda: np.linalg.eigh(gram / roots / roots[:, None]))
+        scaled = gram / roots / roots[:, None]
+        values, vectors = interruptible(lambda: np.linalg.eigh(scaled), 10 * len(live) ** 3)
         filtered = (xy / roots @ vectors)[:, None] / (np.maximum(values, 0) + lanes.a2[..., None])
         coefs[..., live] = filtered @ vectors.T / roots
         return coefs
@@ -43,7 +44,8 @@ def ridge_on_gram(problem: Quadratic, lanes: Lanes) -> np.ndarray:
         rows, steps = np.nonzero(lanes.a2 == a2)
         hessian = gram + np.diag(a2 * weights + damping)
         coefs[rows[:, None], steps[:, None], live] = interruptible(
-            lambda: linalg.cho_solve(linalg.cho_factor(hessian.T), xy[rows].T).T  # noqa: B023
+            lambda: linalg.cho_solve(linalg.cho_factor(hessian.T), xy[rows].T).T,  # noqa: B023
+            len(live) ** 2 * (len(live) + 2 * len(rows)),
         )
     return coefs
 
@@ -126,5 +128,5 @@ def ridge_on_factor(data: Factor, problem: Quadratic, lanes: Lanes) -> np.ndarra
                 return found[:, None]
         return _any_rank(a, z, lanes.a2, weights, norms)
 
-    coefs[..., live] = interruptible(solve)
+    coefs[..., live] = interruptible(solve, a.size * (10 * min(a.shape) + lanes.a2.size))
     return coefs

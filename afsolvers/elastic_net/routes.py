@@ -30,7 +30,7 @@ def wants_gram(design: Design, options: Options, steps: int, l1_ratio: float) ->
     if design.is_sparse:
         work = design.entries**2 / n + 4.0 * p * p
         return p <= _LARGEST_GRAM and work <= max(1e6, 10.0 * design.entries * lanes)
-    if p <= 128 or float(n) * p * p <= 2e7:
+    if p <= 128 or float(n + 100) * p * p <= 5e7:
         return p <= 512
     if l1_ratio == 0 and not options.bounded:
         return p < n

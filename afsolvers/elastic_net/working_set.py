@@ -15,7 +15,6 @@ from .data import Data
 from .problem import Controls, Lanes, Solution
 from .subproblem import LARGEST_SET, solve_on
 
-_WINDOW = 8  # steps of a path in one round
 _MARGIN = 0.8  # features whose pull is this near their threshold are worth including
 _ROUGH = 1e-2
 
@@ -57,7 +56,7 @@ class _Screen:
         # A set of this size takes about as long to solve as a pass takes to check.
         self.least_room = 32
         if design.has_columns:
-            self.least_room += design.p // 16 if design.is_sparse else int(1.2 * design.p**0.5)
+            self.least_room += design.p // 16 if design.is_sparse else int(1.5 * design.p**0.5)
 
     def pull_of(self, gradients: np.ndarray) -> np.ndarray:
         """The L1 strength at which each feature would leave zero."""
@@ -108,8 +107,9 @@ def solve_by_working_sets(
         forecast = Forecast(lanes.start, gradients)
     screen, out = _Screen(data, *forecast), Solution.blank(lanes)
     steps, step = lanes.a1.shape[1], np.zeros(len(lanes.targets), int)
+    window = min(steps, 8 if data.design.entries * len(step) > 500_000 else 16)
     while len(open_ := np.flatnonzero(step < steps)) and not stop_flag()[0]:
-        ahead = np.minimum(step[open_, None] + np.arange(min(_WINDOW, steps)), steps - 1)
+        ahead = np.minimum(step[open_, None] + np.arange(window), steps - 1)
         where = open_[:, None], ahead
         now = Lanes(lanes.targets[open_], lanes.a1[where], lanes.a2[where], screen.latest[open_])
         sets, early = zip(*map(screen.next_set, open_, now.a1.min(1)), strict=True)

@@ -1,5 +1,6 @@
 """Worker threads that take the place of BLAS's own, and that Ctrl-C can leave behind."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+_LONG = 2e9
 _NEVER = np.zeros(1, np.uint8)
 _worker = threading.local()
 
@@ -44,26 +46,36 @@ def thread_count() -> int:
         return 1
     with _shared.lock:
         counts = _shared.counts if _shared.holders else [b.num_threads for b in _blas_libraries()]
-    return min(counts, default=os.cpu_count() or 1)
+    return min(counts or [os.cpu_count() or 1])
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Keep BLAS to one thread. Its idle threads spin, which would slow ours down."""
+def _hold(change: int) -> None:
     with _shared.lock:
         if not _shared.holders:
             _shared.counts = [library.num_threads for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
-        _shared.holders += 1
+        was_serial, _shared.holders = _shared.holders > 0, _shared.holders + change
+        if was_serial != (_shared.holders > 0):
+            for library, count in zip(_blas_libraries(), _shared.counts, strict=True):
+                library.set_num_threads(count if was_serial else 1)
+
+
+@contextmanager
+def serial_blas(serial: bool = True) -> Iterator[None]:
+    """Keep BLAS to one thread, or lift this thread's request for that.
+
+    After a threaded call BLAS's idle threads spin, which would slow ours down.
+    """
+    before = getattr(_worker, "serial", False)
+    if serial == before:
+        yield
+        return
+    _hold(serial - before)
+    _worker.serial = serial
     try:
         yield
     finally:
-        with _shared.lock:
-            _shared.holders -= 1
-            if not _shared.holders:
-                for library, count in zip(_blas_libraries(), _shared.counts, strict=True):
-                    library.set_num_threads(count)
+        _worker.serial = before
+        _hold(before - serial)
 
 
 def stop_flag() -> np.ndarray:
@@ -71,10 +83,11 @@ def stop_flag() -> np.ndarray:
     return getattr(_worker, "stop", _NEVER)
 
 
-def _run(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+def _run(function: Callable[[T], R], items: Sequence[T], threads: int, join: bool) -> list[R]:
     stop = np.zeros(1, np.uint8)
     queue = enumerate(items)
     results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []  # the first is the cause; the rest come from being stopped
 
     def work() -> None:
         _worker.stop = stop
@@ -82,31 +95,41 @@ def _run(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R
             for position, item in queue:
                 if not stop[0]:
                     results[position] = function(item)
-        except BaseException:
+        except BaseException as error:
+            errors.append(error)
             stop[0] = 1
-            raise
+        finally:
+            _worker.stop = _NEVER
 
     try:
-        futures = [_shared.pool.submit(work) for _ in range(threads)]
-        while wait(futures, timeout=0.25).not_done:  # Windows delivers Ctrl-C only between waits
-            pass
-        for future in futures:
-            future.result()
+        futures = [_shared.pool.submit(work) for _ in range(threads - join)]
+        if join:
+            work()
+        while not errors and wait(futures, timeout=0.25).not_done:
+            pass  # Windows delivers Ctrl-C only between waits
+        if errors:
+            raise errors[0]
     finally:
         stop[0] = 1
     return results
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function` over `items`, in order, on worker threads with one BLAS thread each."""
+def thread_map(function: Callable[[T], R], items: Sequence[T], *, join: bool = False) -> list[R]:
+    """`function` over `items`, in order, on worker threads with one BLAS thread each.
+
+    With `join` the calling thread is one of them. That starts sooner, but Ctrl-C then has to wait
+    for the native call in progress.
+    """
     if stop_flag() is not _NEVER:
         return [function(item) for item in items]
     with serial_blas():
-        return _run(function, items, min(thread_count(), len(items)))
+        return _run(function, items, min(thread_count(), len(items)), join)
 
 
-def interruptible(function: Callable[[], R]) -> R:
-    """Wait for one long native call, such as a factorization, without blocking Ctrl-C."""
-    if stop_flag() is not _NEVER:
+def interruptible(function: Callable[[], R], flops: float = math.inf) -> R:
+    """One native call, such as a factorization. A long one gets BLAS's threads, and is awaited
+    without blocking Ctrl-C."""
+    if flops < _LONG or stop_flag() is not _NEVER:
         return function()
-    return _run(lambda call: call(), [function], 1)[0]
+    with serial_blas(False):
+        return _run(lambda call: call(), [function], 1, False)[0]

@@ -75,7 +75,7 @@ class Factor:
             top, v, t, _ = lapack.dtpqrt(triangle, min(_PANEL, p), r, x)
             return top, *lapack.dtpmqrt(triangle, v, t, z, y, trans="T")[:2]
 
-        r, z, left = interruptible(absorb)
+        r, z, left = interruptible(absorb, 4 * x.size * (p + y.shape[1]))
         rest = self.rest + np.einsum("ij,ij->j", left, left)
         return Factor(self.weight, self.x_mean, self.y_mean, r, z, rest)
 

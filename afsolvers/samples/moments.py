@@ -1,5 +1,6 @@
 """Weighted means and centred second moments, from one pass, in float64."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from afsolvers_backends import Array, Backend
 from ..runtime.memory import device_budget, require_memory
 from .rows import LocalRows, Rows
 
-_PILOT_ROWS = 32
+_PILOT_ROWS = 12
 _SMALL = 1 << 15
 
 
@@ -83,7 +84,7 @@ def moments(
     require_moments_memory(p, k, diagonal, noun)
     with np.errstate(over="ignore", invalid="ignore"):
         result = rows.reduce(partial(_local_moments, diagonal=diagonal), Moments.__add__)
-        finite = np.isfinite(result.squares.sum() + result.yy.sum())
+        finite = math.isfinite(result.squares.sum() + result.yy.sum())
     if not finite:
         rows.require_finite(names, noun)
     return result
@@ -111,7 +112,7 @@ def pilot_shifts(rows: LocalRows) -> list[np.ndarray | None]:
         quantiles = total[-1] * (np.arange(_PILOT_ROWS) + 0.5) / _PILOT_ROWS
         pilot = host.subset(total.searchsorted(quantiles))
     else:
-        pilot = host.subset(slice(0, None, max(rows.n // _PILOT_ROWS, 1)))
+        pilot = host.subset(slice(0, None, -(-rows.n // _PILOT_ROWS)))
     x, y = (*next(pilot.blocks(np.float64, pilot.n)), None)[:2]
     return [None if block is None else _shift(block) for block in (x, y)]
 

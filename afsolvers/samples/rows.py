@@ -227,7 +227,7 @@ class LocalRows(Rows):
         if threads < 2 or not self.backend.on_host:
             return [work(slice(0, self.n))]
         edges = [self.n * i // threads for i in range(threads + 1)]
-        return thread_map(work, [slice(*edges[i : i + 2]) for i in range(threads)])
+        return thread_map(work, [slice(*edges[i : i + 2]) for i in range(threads)], join=True)
 
     def where(self, span: slice = slice(None)) -> slice | np.ndarray:
         """What indexes a span of these rows in `arrays`."""

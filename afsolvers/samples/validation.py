@@ -56,6 +56,8 @@ def as_matrix(data: Any, name: str, *, vector: bool = False, allow_sparse: bool 
     With `vector`, one axis is accepted and becomes a column. Values are not read: the first pass
     finds NaN and infinity, and `Rows.require_finite` names them.
     """
+    if _is_plain(data, vector):
+        return np.asarray(data[:, None] if data.ndim == 1 else data)
     home = home_of(data)
     if library_of(data) == "torch":
         data = data.detach()

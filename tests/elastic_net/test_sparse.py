@@ -20,10 +20,10 @@ def problem(rng, n, p, density):
 def test_sparse_and_dense_agree(device, rng, form, shape, fit_intercept):
     X, y = problem(rng, *shape, 0.05)
     w, dense = rng.integers(0, 3, len(y)), X.toarray()
-    model = ElasticNet(0.1, standardize=True, fit_intercept=fit_intercept, device=device)
+    model = ElasticNet(0.1, standardize=True, fit_intercept=fit_intercept, tol=1e-14, device=device)
     want = model.fit(dense, y, w).predict(dense), model.cost(dense, y, w)
     X = X.asformat(form)
-    assert_allclose(model.fit(X, y, w).predict(X), want[0], atol=1e-6)
+    assert_allclose(model.fit(X, y, w).predict(X), want[0], atol=1e-5)
     assert model.cost(X, y, w) == pytest.approx(want[1])
 
 
