@@ -72,7 +72,7 @@ def _compare(
     budget: float,
 ) -> float:
     model = EFICA(device=device, random_state=0)
-    memory = peak_memory(lambda: model.fit(X))  # also compiles, if nothing has yet
+    memory = peak_memory(lambda: model.fit(X))
     solvers = [lambda: model.fit(X).components_, lambda: problems.fastica(X)]
     if find_spec("picard"):
         solvers.append(lambda: problems.picard_o(X, tol=PICARD_TOLERANCE))
@@ -120,6 +120,7 @@ def main() -> None:
     options = parser.parse_args()
     device, quick = options.device, options.quick
     budget = 0.1 if quick else 1.0
+    EFICA(device=device).fit(np.random.default_rng(0).laplace(size=(500, 2)))  # compiles
     describe_machine(["python-picard"])
     print("\nEach time comes with the mean ISR (lower is better) or the information removed.")
     compare(fixed_jobs(quick), device, budget)

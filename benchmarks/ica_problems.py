@@ -69,6 +69,13 @@ FAMILIES: dict[str, Family] = {
     "sparse spikes": lambda rng, size: rng.normal(size=size) * (rng.random(size) < 0.05),
     "arcsine": lambda rng, size: rng.beta(0.5, 0.5, size),
     "assorted": in_turn("Laplace", "beta(2, 5)", "logistic", "binary", "exponential", "uniform"),
+    # These played no part in choosing any of EFICA's constants.
+    "Gumbel": lambda rng, size: rng.gumbel(size=size),
+    "Weibull(3)": lambda rng, size: rng.weibull(3, size),
+    "von Mises(1)": lambda rng, size: rng.vonmises(0, 1, size),
+    "Pareto(3)": lambda rng, size: rng.pareto(3, size),
+    "three modes": lambda rng, size: rng.normal(4.0 * rng.integers(3, size=size)),
+    "contaminated normal": lambda rng, size: rng.normal(0, 1 + 2.0 * (rng.random(size) < 0.1)),
 }
 
 

@@ -34,6 +34,10 @@ class Point:
         """The plain step."""
         return -self.solve(self.gradient)
 
+    def stepped(self) -> np.ndarray:
+        """The rows after the plain step, which costs no further pass."""
+        return self.unmixing + self.limited(self.newton)
+
     def limited(self, step: np.ndarray) -> np.ndarray:
         """A step shortened so that no row turns too far."""
         excess = np.sqrt((step * step).sum(1)) / np.minimum(self.reach, _LONGEST_STEP)

@@ -44,10 +44,8 @@ def fine_tune(
             gains = -(point.gradient * point.newton).sum(1) / 2
             logger.debug("Fine-tuning %d: largest gain %.2e", n_iter, gains.max())
             settled = gains.max() < tol * len(gains)
-            tuned = (
-                unit(point.unmixing + point.limited(point.newton)) if settled else point.unmixing
-            )
-            stale = ((1 - (tuned * unmixing).sum(1) ** 2) * (1 + scores.information)).max() > _STALE
+            tuned = unit(point.stepped()) if settled else point.unmixing
+            stale = _outdated(scores, unmixing, tuned)
             if settled or n_iter == max_iter or (stale and count >= patience):
                 break
         unmixing, patience = tuned, patience + _PATIENCE // 2
@@ -57,6 +55,11 @@ def fine_tune(
             # Sampling noise alone is worth this gain, so a step that gains less is of no interest.
             within_noise = gains.mean() < unmixing.shape[1] / (2 * rows.n)
             return Estimate(unmixing, n_iter, bool(settled or within_noise)), scores
+
+
+def _outdated(scores: Scores, chosen_at: np.ndarray, now: np.ndarray) -> bool:
+    turns = 1 - (chosen_at * now).sum(1) ** 2
+    return bool((turns * (1 + scores.information)).max() > _STALE)
 
 
 def unit(matrix: np.ndarray) -> np.ndarray:

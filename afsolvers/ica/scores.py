@@ -18,8 +18,9 @@ from .gaussianity import BINS, GRID, negentropy
 _PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 30)) * np.gradient(GRID) / 4
 # Sources count as holding noise of this variance, so that discrete ones have a finite score.
 _BLUR = np.float32(0.02**2)
-_TAIL_SAMPLES, _SPARE_BINS = 10.5, 4
-_REQUIRED, _MOST_EXTRA = 3, 7
+_TAIL_SAMPLES = 10.5  # between two counts, so that rounding decides nothing
+_SPARE_BINS = 4  # leave room for the steep score at an abrupt edge
+_REQUIRED, _MOST_EXTRA = 3, 7  # terms
 _MARGIN = 10.0  # a term must add this many times the information that noise alone would add
 
 

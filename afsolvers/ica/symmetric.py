@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from afsolvers_backends import Array, Backend
@@ -96,8 +97,7 @@ class Symmetric:
             logger.debug("Descent %d on %d samples: 1 - cos = %.2e", n_iter, rows.n, turn)
             if turn < self.tol or n_iter == max_iter:
                 break
-        unmixing = orthonormal(point.unmixing + point.limited(point.newton))
-        return Estimate(unmixing, n_iter, bool(turn < self.tol))
+        return Estimate(orthonormal(point.stepped()), n_iter, bool(turn < self.tol))
 
 
 def _step(xp: Backend, z: Array, unmixing: Array, contrast: Contrast) -> list[Array]:
@@ -108,9 +108,7 @@ def _step(xp: Backend, z: Array, unmixing: Array, contrast: Contrast) -> list[Ar
 def _point(w: np.ndarray, gradient: np.ndarray, tau: np.ndarray, floor: float) -> Point:
     """Turning rows k and l together has curvature tau_k + tau_l; leaving their span has tau_k."""
 
-    def tangent(
-        vector: np.ndarray, pairs: np.ndarray | float, singles: np.ndarray | float
-    ) -> Array:
+    def tangent(vector: np.ndarray, pairs: ArrayLike, singles: ArrayLike) -> np.ndarray:
         inside = vector @ w.T
         result = ((inside - inside.T) / pairs) @ w
         return result if len(w) == w.shape[1] else result + (vector - inside @ w) / singles

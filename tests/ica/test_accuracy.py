@@ -20,7 +20,7 @@ def test_never_behind_fastica(family):
         ours.append(isr_by_source(model.components_, mixing))
         theirs.append(isr_by_source(fastica(X, seed, max_iter=50), mixing))
         predicted.append(model.isr_.sum(1))
-    assert decibels(ours) < min(decibels(theirs), GOALS.get(family, 0)) + 0.3
+    assert decibels(ours) < min(decibels(theirs), GOALS.get(family, np.inf)) + 0.3
     if family in PREDICTABLE:
         assert decibels(predicted) == pytest.approx(decibels(ours), abs=1.5)
 

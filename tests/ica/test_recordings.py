@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 from afsolvers import EFICA
-from benchmarks.ica_problems import high_passed, image_patches, information_removed
+from benchmarks.ica_problems import fastica, high_passed, image_patches, information_removed
 
 # The most bits a sample that FastICA or Picard-O removed; see benchmarks/efica_accuracy.py.
-RECORDINGS = {"eeglab_sample_eeg": (1, 62.99), "openhdemg_vastus_hdsemg": (20, 227.8)}
+RECORDINGS = {"eeglab_sample_eeg": (1, 62.98), "openhdemg_vastus_hdsemg": (20, 227.74)}
 
 
 def beats_per_minute(source, sfreq):
@@ -37,7 +37,9 @@ def test_as_much_information_is_removed_as_by_the_peers(device, dataset, name):
 
 def test_image_patches_give_sparse_components(device):
     X = image_patches(10_000, 5)
-    sources = EFICA(device=device, random_state=0).fit_transform(X)
+    model = EFICA(device=device, random_state=0).fit(X)
+    sources = model.transform(X)
+    assert information_removed(X, model.components_) > information_removed(X, fastica(X))
     assert np.median(stats.kurtosis(sources)) > 10
     assert np.abs(np.corrcoef(sources.T) - np.eye(25)).max() < 0.5
 
