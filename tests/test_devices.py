@@ -102,3 +102,12 @@ def test_another_package_adds_a_backend(rng, tmp_path, monkeypatch):
     model = ElasticNet(0.1, solver="admm", device="jax").fit(X, Y)
     assert "jax" in afsolvers.devices() and model.device_ == "jax"
     assert_allclose(model.predict(X), ElasticNet(0.1).fit(X, Y).predict(X))
+
+
+def test_a_fitted_model_works_where_its_device_is_absent(rng):
+    X, y = correlated(rng, 20, 3)
+    model = ElasticNet(0.1).fit(X, y)
+    want = model.predict(X), model.cost(X, y)
+    model.set_params(device="cuda:99")
+    assert_allclose(model.predict(X), want[0])
+    assert model.cost(X, y) == want[1]

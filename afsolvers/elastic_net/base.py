@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ..samples.affine import affine
-from ..samples.validation import as_matrix, check_features, float_dtype
+from ..samples.validation import as_matrix, check_features, device_for_fitted, float_dtype
 from .data import Data, Inputs
 from .problem import Solution
 
@@ -73,7 +73,10 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         coefs, terms = np.atleast_2d(self.coef_).astype(np.float64), self._objective
         if inputs.y.shape[1] != len(coefs):
             raise ValueError(f"y has {inputs.y.shape[1]} targets, but the model has {len(coefs)}.")
-        design, offsets = inputs.design(self.device), np.atleast_1d(self.intercept_)
+        design, offsets = (
+            inputs.design(device_for_fitted(self.device)),
+            np.atleast_1d(self.intercept_),
+        )
         squares, weight = design.squared_errors(coefs, offsets, np.arange(len(coefs)))
         loss = squares / (2 * weight) * (1 if terms["reduction"] == "mean" else design.n)
         scaled = np.abs(coefs * terms["scale"])

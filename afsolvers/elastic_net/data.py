@@ -141,10 +141,14 @@ class Data:
         root = np.sqrt(found.weight)
         return found.with_rows(root * found.x_mean[None], root * found.y_mean[None])
 
-    def sums(self) -> dict[str, Any] | None:
+    def sums(self, *, streaming: bool) -> dict[str, Any] | None:
         """The fields of the most precise statistic at hand that further rows can be added to."""
-        if self.known_factor is not None:
-            return dict(vars(self.known_factor))
+        found = self.known_factor
+        if found is not None:
+            # A factor with fewer rows than columns is the samples themselves.
+            return dict(
+                vars(found if streaming or len(found.r) >= found.r.shape[1] else found.moments())
+            )
         return dict(vars(self.moments)) if self.has_gram else None
 
     def intercepts(self, coefs: np.ndarray, targets: np.ndarray) -> np.ndarray:

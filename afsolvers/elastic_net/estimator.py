@@ -20,7 +20,7 @@ from .problem import Solution
 from .routes import batches, lanes_of, solve, weak
 from .working_set import Forecast
 
-_LARGEST_KEPT = 2048  # features up to which `fit` keeps its sums for `partial_fit`
+_LARGEST_KEPT = 1024  # features up to which `fit` keeps its sums for `partial_fit`
 
 
 class ElasticNet(LinearModel):
@@ -147,7 +147,7 @@ class ElasticNet(LinearModel):
                 design = inputs.design(self.device)
                 data, forecast = gather_for(design, options, alphas, self.l1_ratio)
                 self._solve(inputs, data, alphas, self.warm_start, forecast)
-            self._sums = data.sums() if data.design.p <= _LARGEST_KEPT else None
+            self._sums = data.sums(streaming=False) if data.design.p <= _LARGEST_KEPT else None
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -163,7 +163,7 @@ class ElasticNet(LinearModel):
             with inputs.threads():
                 data = self._pool(earlier, inputs.design(self.device), options, alphas, seen)
                 self._solve(inputs, data, alphas, True, None)
-            self._sums = data.sums()
+            self._sums = data.sums(streaming=True)
         return self
 
     def _parse(self, inputs: Inputs) -> tuple[Options, np.ndarray]:

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from afsolvers_backends import Array, Backend, DeviceError, get_backend, library_of
+from afsolvers_backends import Array, Backend, get_backend, library_of
 
 from .rows import LocalRows, upload_constants
-from .validation import OnDevice, as_matrix, choose_backend, is_dask
+from .validation import OnDevice, as_matrix, choose_backend, device_for_fitted, is_dask
 
 _BLOCK = 1 << 18
 
@@ -57,11 +57,9 @@ def affine(
     elif isinstance(matrix, OnDevice):
         result = _on_device(matrix, constants, dtype)
     else:
-        flops = 2.0 * matrix.shape[0] * columns.size
-        try:
-            backend = choose_backend(device, matrix, flops)
-        except DeviceError as error:
-            raise DeviceError(f"{error} Or call set_params(device='auto') on the model.") from None
+        # A GPU first has to win back some 200 operations for each number that travels.
+        flops = matrix.shape[0] * (2.0 * columns.size - 200 * sum(columns.shape))
+        backend = choose_backend(device_for_fitted(device), matrix, flops)
         result = _from_host(backend, matrix, constants, dtype)
     if weights.ndim == 1 and library_of(result) != "arrayfire":
         result = result[:, 0]

@@ -10,6 +10,7 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ..runtime.memory import device_budget, require_memory
+from ..runtime.threads import interruptible, thread_count
 from .rows import LocalRows, Rows
 
 _PILOT_ROWS = 12
@@ -158,9 +159,12 @@ def _local_moments(rows: LocalRows, diagonal: bool) -> Moments:
         targets = slice(start, start + batch)
         shift = None if y_shift is None else y_shift[:, targets]
         square = not diagonal and not start
-        parts.append(
-            rows.sum(_products, x_shift, shift, targets, square, dtype="f8", elements=elements)
-        )
+        constants = x_shift, shift, targets, square
+        run = partial(rows.sum, _products, *constants, dtype="f8", elements=elements)
+        # Each of our threads has sums of its own. Where those are large, BLAS's threads share one.
+        size = 16 * p * (square * p + k)
+        huge = rows.backend.on_host and size > 1 << 24 and size * thread_count() > 1 << 28
+        parts.append(interruptible(run) if huge else run())
     x_sum, xx = parts[0][0][0], parts[0][1][0] if diagonal else parts[0][1]
     weight = parts[0][-1].item() if weighted else float(rows.n)
     if k:

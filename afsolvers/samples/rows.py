@@ -25,6 +25,8 @@ Step: TypeAlias = Callable[..., Sequence[Array]]
 
 CACHE_ELEMENTS = 1 << 16
 """The size of a block on the host, unless a pass asks for another."""
+_WORTH_SHARING = 1 << 19
+_BRIEF = 1 << 21  # no step takes long enough on a block of this size to hold up Ctrl-C
 _DEVICE_ELEMENTS = 1 << 26  # far from ArrayFire's limit of 2^31
 _DEVICE_ROWS = 1 << 20  # far from 2^24, where float32 sums stall
 _TEMPORARIES = 32  # a block takes this fraction of the device's memory, to leave room for a step
@@ -184,6 +186,8 @@ class LocalRows(Rows):
         if _able(self.backend, dtype) is not self.backend:
             return self.on_host().sum(step, *constants, dtype=dtype, elements=elements)
         xp, height = self.backend, self.height(elements)
+        if xp.on_host and self.n * sum(self.widths) > _WORTH_SHARING:  # a block for every thread
+            height = min(height, max(self.n // thread_count(), height // 8, 1))
         if xp.on_host and self.n <= height and not self.stages:  # small fits are mostly overhead
             with np.errstate(over="ignore", invalid="ignore"):
                 whole = [_read(xp, a, self.where(), dtype) for a in self.arrays]
@@ -227,7 +231,8 @@ class LocalRows(Rows):
         if threads < 2 or not self.backend.on_host:
             return [work(slice(0, self.n))]
         edges = [self.n * i // threads for i in range(threads + 1)]
-        return thread_map(work, [slice(*edges[i : i + 2]) for i in range(threads)], join=True)
+        spans = [slice(*edges[i : i + 2]) for i in range(threads)]
+        return thread_map(work, spans, join=height * sum(self.widths) <= _BRIEF)
 
     def where(self, span: slice = slice(None)) -> slice | np.ndarray:
         """What indexes a span of these rows in `arrays`."""

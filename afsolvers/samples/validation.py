@@ -11,7 +11,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from afsolvers_backends import Array, Backend, best_gpu, get_backend, home_of, library_of
+from afsolvers_backends import (
+    Array,
+    Backend,
+    DeviceError,
+    best_gpu,
+    get_backend,
+    home_of,
+    library_of,
+)
 
 # Below this many floating-point operations a CPU finishes before a GPU has its data.
 _WORTH_A_GPU = 2e10
@@ -133,6 +141,14 @@ def choose_backend(device: str, matrix: Any, flops: float) -> Backend:
         return matrix.backend
     worthwhile = flops >= _WORTH_A_GPU and not sparse.issparse(matrix)
     return (best_gpu() if worthwhile else None) or get_backend("numpy")
+
+
+def device_for_fitted(device: str) -> str:
+    """Where to apply a fitted model, which may have been unpickled far from its device."""
+    try:
+        return device if device == "auto" else get_backend(device).name
+    except DeviceError:
+        return "auto"
 
 
 def check_features(estimator: Any, data: Any, matrix: Any, *, reset: bool) -> None:

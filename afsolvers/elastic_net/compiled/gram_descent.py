@@ -100,7 +100,7 @@ def _sweeps(
             for j in range(size):
                 history[0, j] = x[j]
         for i in range(size):
-            j = order[i]
+            j = uint64(order[i])
             norm = table[NORM, j]
             own = norm * norm * _DAMPING
             pull = g[j] + correction[j] * (norm * unit) + own * x[j]
@@ -111,7 +111,7 @@ def _sweeps(
             if change:
                 moved += change * change
                 step = np.float32(change * (1 / unit))
-                for c in range(width):
+                for c in range(uint64(width)):
                     correction[c] -= step * compact[j, c]
         first = moved if sweep == 0 else first
         if moved <= 1e-12 * first:  # float32 resolves no more
@@ -124,7 +124,7 @@ def _sweeps(
             for j in range(size):
                 step = np.float32((guess[j] - x[j]) * table[NORM, j] * (1 / unit))
                 if step:
-                    for c in range(width):
+                    for c in range(uint64(width)):
                         tried[c] -= step * compact[j, c]
             gain = penalty(x, size, a1, a2, table) - penalty(guess, size, a1, a2, table)
             for j in range(size):
