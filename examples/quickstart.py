@@ -14,7 +14,7 @@ print("The first run after installing compiles for a few seconds.\n")
 # Regression: how diabetes progresses over a year, from ten measurements of 442 patients.
 diabetes = load_diabetes(scaled=False)
 X, X_test, y, y_test = train_test_split(diabetes.data, diabetes.target, random_state=1)
-search = ElasticNetCV(l1_ratio=[0.5, 0.9, 1], standardize=True, rule="1se", device=device).fit(X, y)
+search = ElasticNetCV(l1_ratio=1.0, standardize=True, rule="1se", device=device).fit(X, y)
 kept = [name for name, b in zip(diabetes.feature_names, search.coef_, strict=True) if b]
 print(f"ElasticNetCV on {search.device_}: alpha {search.alpha_:.2f} keeps {', '.join(kept)}")
 print(f"  R^2 on held-out patients: {search.score(X_test, y_test):.2f}")

@@ -13,7 +13,7 @@ from ..samples.moments import Moments
 from ..samples.validation import all_or_nothing, check_choice, check_features
 from .base import LinearModel, warn_if_unconverged
 from .compiled import EPS
-from .data import Data, Inputs
+from .data import Data, Inputs, own_threads
 from .design import Design
 from .folds import Cells, Fold, make_folds
 from .grid import alpha_max, geometric, null_model, parse_alphas
@@ -189,19 +189,24 @@ class ElasticNetCV(LinearModel):
             ratios = [check_l1_ratio(ratio) for ratio in np.ravel(self.l1_ratio).tolist() or [[]]]
             options = Options.parse(vars(self), inputs.x.shape[1])
             folds = _weighty(make_folds(self.cv, inputs, groups), inputs.w)
-            with inputs.threads():
-                data, grids, errors = self._search(inputs, options, folds, ratios)
+            grid, steps = parse_alphas(self.alphas, self.eps, inputs.y.shape[1])
+            with own_threads(design := inputs.design(self.device, steps * len(folds))):
+                data, grids, errors = self._search(design, options, folds, ratios, grid, steps)
                 self._refit(inputs, data, np.array(ratios), grids, errors)
         return self
 
     def _search(
-        self, inputs: Inputs, options: Options, folds: list[Fold], ratios: list[float]
+        self,
+        design: Design,
+        options: Options,
+        folds: list[Fold],
+        ratios: list[float],
+        grid: np.ndarray | None,
+        steps: int,
     ) -> tuple[Data, np.ndarray, np.ndarray]:
-        k = inputs.y.shape[1]
-        grid, steps = parse_alphas(self.alphas, self.eps, k)
+        k = design.k
         fits = k * len(ratios) * len(folds)
         require_memory(32.0 * fits * steps, "The table of errors", "Fit fewer targets at a time.")
-        design = inputs.design(self.device, steps * len(folds))
         pooled = wants_gram(design, options, steps, min(ratios))
         cells = Cells.gather(design, folds) if pooled else None
         if cells:

@@ -62,13 +62,14 @@ class Inputs:
             return SparseDesign(backend, self.x, to_host(self.y), self.w)
         return DenseDesign(open_rows(device, flops, self.x, self.y, self.w))
 
-    def threads(self) -> AbstractContextManager[None]:
-        """The fit's own threads in place of BLAS's, unless it is too small for either."""
-        return serial_blas() if self.x.shape[0] * self.x.shape[1] > 1 << 14 else nullcontext()
-
     def per_target(self, array: np.ndarray) -> Any:
         """An array with a leading axis of targets, less that axis if y had none."""
         return array[0] if self.one_target else array
+
+
+def own_threads(design: Design) -> AbstractContextManager[None]:
+    """The fit's threads in place of BLAS's, unless it is tiny or a device does the products."""
+    return serial_blas() if design.backend.on_host and design.entries > 1 << 14 else nullcontext()
 
 
 @dataclass

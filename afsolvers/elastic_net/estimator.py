@@ -11,7 +11,7 @@ from ..samples.moments import Moments
 from ..samples.validation import all_or_nothing, check_choice, check_count, check_features
 from .base import LinearModel
 from .compiled import LOWER, UPPER
-from .data import Data, Inputs
+from .data import Data, Inputs, own_threads
 from .design import Design
 from .grid import alpha_max, geometric, null_model
 from .options import Options, check_alphas, check_l1_ratio, per_item
@@ -143,8 +143,7 @@ class ElasticNet(LinearModel):
             inputs = Inputs.parse(X, y, sample_weight)
             check_features(self, X, inputs.x, reset=True)
             options, alphas = self._parse(inputs)
-            with inputs.threads():
-                design = inputs.design(self.device)
+            with own_threads(design := inputs.design(self.device)):
                 data, forecast = gather_for(design, options, alphas, self.l1_ratio)
                 self._solve(inputs, data, alphas, self.warm_start, forecast)
             self._sums = data.sums(streaming=False) if data.design.p <= _LARGEST_KEPT else None
@@ -160,8 +159,8 @@ class ElasticNet(LinearModel):
             earlier, seen = (None, 0) if first else (self._earlier(inputs), self.n_samples_seen_)
             if not first:
                 inputs = replace(inputs, one_target=self.coef_.ndim == 1)
-            with inputs.threads():
-                data = self._pool(earlier, inputs.design(self.device), options, alphas, seen)
+            with own_threads(design := inputs.design(self.device)):
+                data = self._pool(earlier, design, options, alphas, seen)
                 self._solve(inputs, data, alphas, True, None)
             self._sums = data.sums(streaming=True)
         return self

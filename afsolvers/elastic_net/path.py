@@ -9,7 +9,7 @@ from ..plots.elastic_net import plot_path
 from ..runtime.memory import require_memory
 from ..runtime.progress import progress
 from .base import warn_if_unconverged
-from .data import Inputs
+from .data import Inputs, own_threads
 from .grid import alpha_max, geometric, null_model, parse_alphas
 from .options import Options, check_l1_ratio
 from .routes import batches, gather, lanes_of, solve
@@ -96,8 +96,9 @@ def elastic_net_path(
     )
     coefs = np.empty((k, steps, p), inputs.dtype)
     used, intercepts, gaps, objectives = np.empty((4, k, steps))
-    with inputs.threads(), progress(verbose, "Path", k, "target") as tick:
-        data = gather(inputs.design(device, steps), options, steps, l1_ratio)
+    design = inputs.design(device, steps)
+    with own_threads(design), progress(verbose, "Path", k, "target") as tick:
+        data = gather(design, options, steps, l1_ratio)
         runs = batches(data, steps)
         for targets in runs:
             null = null_model(data, targets)
@@ -117,4 +118,4 @@ def elastic_net_path(
     arrays = used, coefs, intercepts.astype(inputs.dtype), gaps / data.strength
     names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
     used, coefs, intercepts, gaps = map(inputs.per_target, arrays)
-    return ElasticNetPath(used, coefs, intercepts, gaps, names, data.design.backend.name)
+    return ElasticNetPath(used, coefs, intercepts, gaps, names, design.backend.name)

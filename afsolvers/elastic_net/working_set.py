@@ -19,16 +19,16 @@ _MARGIN = 0.8  # features whose pull is this near their threshold are worth incl
 _ROUGH = 1e-2
 
 
-def _groups(sets: Sequence[np.ndarray], largest: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of targets with the union of their sets, which stays within `largest` if it can."""
-    first, union = 0, sets[0]
-    for i in range(1, len(sets)):
-        merged = np.union1d(union, sets[i]) if largest else sets[i]
-        if len(merged) > largest:
-            yield slice(first, i), union
-            first, merged = i, sets[i]
-        union = merged
-    yield slice(first, len(sets)), union
+def _groups(sets: Sequence[np.ndarray], p: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of targets with the union of their sets, which stays within LARGEST_SET if it can."""
+    first, size, union = 0, 0, np.zeros(p, bool)
+    for i, columns in enumerate(sets):
+        size += len(columns) - np.count_nonzero(union[columns])
+        if size > LARGEST_SET and i > first:
+            yield slice(first, i), np.flatnonzero(union)
+            first, size, union[:] = i, len(columns), False
+        union[columns] = True
+    yield slice(first, len(sets)), np.flatnonzero(union)
 
 
 class Forecast(NamedTuple):
@@ -143,7 +143,8 @@ def _round(
     """Each target solved on its set, and the gradient over all features."""
     design, found = data.design, Solution.blank(now)
     alone = design.has_columns and design.backend.on_host
-    groups = list(_groups(sets, 0 if alone else LARGEST_SET))
+    singles = ((slice(i, i + 1), columns) for i, columns in enumerate(sets))
+    groups = list(singles if alone else _groups(sets, design.p))
 
     def solve(group: tuple[slice, np.ndarray]) -> Solution:
         return solve_on(data, group[1], now[group[0]], controls)

@@ -51,7 +51,7 @@ def plot_path(
     for j in order[:_NAMED]:
         ax.plot(alphas, coefs[:, j], label=f"x{j}" if names is None else names[j])
     if len(order):
-        ax.legend(loc="upper right", ncols=2, fontsize="small", frameon=False)
+        ax.legend(loc="best", ncols=2, fontsize="small", frameon=False)
     return ax
 
 
