@@ -216,6 +216,12 @@ class ArrayFireBackend:
         options = (af.MATPROP.TRANS if flag else af.MATPROP.NONE for flag in (tb, ta))
         self.evaluate(a, b)
         shape = a.shape[ta], b.shape[not tb]
+        if self.platform == "opencl" and shape[0] == 1:
+            # CLBlast's gemv multiplies its output's old contents by 0, which keeps any NaN.
+            out = self.full(shape, 0.0, a.dtype)
+            self.evaluate(out)
+            af.gemm(b.raw, a.raw, 1.0, 0.0, *options, out.raw)
+            return out
         return self._wrap(af.matmul(b.raw, a.raw, *options), shape, a.dtype)
 
     def solve(self, a: Array, b: Array) -> Array:

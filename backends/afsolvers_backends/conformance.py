@@ -112,6 +112,13 @@ def products(t: Trial) -> None:
         t.same(t.xp.matmul(a, b, ta=ta, tb=tb), (x.T if ta else x) @ (y.T if tb else y))
 
 
+def products_in_used_memory(t: Trial) -> None:
+    for m, n in itertools.product((1, 300), (1, 300)):
+        (x, a), (y, b) = t.pair((m, 7)), t.pair((7, n))
+        t.xp.download(*(t.xp.full((m, n), np.nan, t.dtype) for _ in range(40)))
+        t.same(t.xp.matmul(a, b), x @ y)
+
+
 def solves(t: Trial) -> None:
     for size, columns in ((1, 1), (200, 3)):
         x = t.pair((size, size))[0] / size + np.eye(size)
@@ -130,6 +137,7 @@ CHECKS: list[Callable[[Trial], None]] = [
     ranking,
     tables,
     products,
+    products_in_used_memory,
     solves,
 ]
 
