@@ -10,7 +10,6 @@ from ..runtime.threads import interruptible
 
 # Recordings are usually stored or referenced in float32 at some point, whatever they are now.
 _ROUNDING = (4 * float(np.finfo(np.float32).eps)) ** 2
-_LONG_FACTORIZATION = 500
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,7 @@ def principal_directions(n: float, mean: np.ndarray, scatter: np.ndarray, dtype:
         raise ValueError("Every sample_weight is zero.")
     if n == 1 and not scatter.any():
         raise ValueError("X has 1 sample, and so no variance.")
-    decompose = partial(_decompose, scatter / n, mean, dtype)
-    return interruptible(decompose) if len(mean) > _LONG_FACTORIZATION else decompose()
+    return interruptible(partial(_decompose, scatter / n, mean, dtype), 30.0 * len(mean) ** 3)
 
 
 def _decompose(covariance: np.ndarray, mean: np.ndarray, dtype: Any) -> Principal:
