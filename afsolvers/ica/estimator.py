@@ -1,7 +1,6 @@
 """The `EFICA` estimator."""
 
 import warnings
-from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
@@ -139,12 +138,10 @@ class EFICA(LinearTransformer):
         self._check_options()
         w_init, rng = self._checked_w_init(), _generator(self.random_state)
         wanted = self.n_components if w_init is None else len(w_init)
-        with all_or_nothing(self), ExitStack() as stack:
+        with all_or_nothing(self), serial_blas():
             matrix = as_matrix(X, "X")
             check_features(self, X, matrix, reset=True)
             rows, dtype = self._open(matrix, wanted), float_dtype(matrix)
-            if rows.backend.on_host:  # other backends may rely on the threads of BLAS
-                stack.enter_context(serial_blas())
             seen = moments(rows, noun="channel")
             found = principal_directions(rows.n, seen.x_mean, seen.xx, dtype)
             space = found.first(self._count_directions(found, wanted, rows.n))
