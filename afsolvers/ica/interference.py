@@ -12,9 +12,8 @@ def predicted_isr(scores: Scores, n_samples: int, dimensions: int) -> np.ndarray
     It is V_k (V_l + 1) / (N (V_k + V_l + 1)), written with I = 1 / V so that a Gaussian source
     can have I = 0.
     """
-    own = np.where(looks_gaussian(scores.significance, dimensions), 0.0, scores.information)[
-        :, None
-    ]
+    gaussian = looks_gaussian(scores.significance, dimensions)
+    own = np.where(gaussian, 0.0, scores.precision)[:, None]
     other = own.T
     isr = (1 + other) / np.maximum(n_samples * (own + other + own * other), 1 + other)
     np.fill_diagonal(isr, 0)

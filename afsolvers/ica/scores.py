@@ -32,6 +32,8 @@ class Scores:
     """g on `GRID`, sources x bins, uncorrelated with the source."""
     information: np.ndarray
     """E g' = E g^2, the Fisher information beyond a Gaussian's. EFICA's V is its inverse."""
+    precision: np.ndarray
+    """(E g')^2 / E g^2 on the samples as they are, without the blur that tames the fit."""
     significance: np.ndarray
     """How many standard errors the information lies from none at all."""
     negentropy: np.ndarray
@@ -42,8 +44,9 @@ def choose_scores(shares: np.ndarray, n_samples: int) -> Scores:
     tables, (information, noise) = np.zeros_like(shares), np.zeros((2, len(shares)))
     for k, share in enumerate((shares + _PRIOR / n_samples).astype(np.float32)):
         information[k], noise[k] = _fit(share, _dictionary().copy(), n_samples, tables[k])
+    precision = information**2 / ((shares * tables**2).sum(1) + 1e-300)
     tables = _level_tails(tables, shares, n_samples)
-    return Scores(tables, information, information / np.sqrt(noise), negentropy(shares))
+    return Scores(tables, information, precision, information / np.sqrt(noise), negentropy(shares))
 
 
 def _level_tails(tables: np.ndarray, shares: np.ndarray, n_samples: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from afsolvers import EFICA
 from benchmarks.ica_problems import FAMILIES, decibels, fastica, in_turn, isr_by_source, mixture
 
 GOALS = {"Laplace": -29.4, "uniform": -38, "half Laplace, half uniform": -32.4, "gamma(4)": -28}
-PREDICTABLE = ["Laplace", "half Laplace, half uniform", "gamma(4)", "Student t, 5", "logistic"]
+PREDICTABLE = [*GOALS, "Student t, 5", "logistic", "exponential", "binary", "sparse spikes"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
