@@ -34,7 +34,9 @@ class Peer:
         """Seconds, or infinity if the peer fails or runs out of time."""
         if self.process is None:
             pipe = subprocess.PIPE
-            self.process = subprocess.Popen(self.command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
+            self.process = subprocess.Popen(
+                self.command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+            )
         assert self.process.stdin and self.process.stdout
         print(folder, variant, tol, limit, int(repeat), file=self.process.stdin, flush=True)
         self.process.stdout.readline()  # the job is loaded, and any compilation done

@@ -1,17 +1,6 @@
-"""Large inputs, and the memory that it takes to read them."""
-
-import tracemalloc
+"""Large inputs."""
 
 import numpy as np
-
-
-def peak_bytes(run):
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def mapped(path, block, repeats):

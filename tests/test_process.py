@@ -53,7 +53,7 @@ def test_one_workers_error_stops_the_others():
 @pytest.mark.parametrize("solver", ["cd", "admm"])
 def test_ctrl_c_leaves_the_earlier_fit(rng, solver):
     X, Y = reservoir(rng, 800, 400, 2)
-    model = ElasticNet(1.0, solver=solver).fit(X, Y)
+    model = ElasticNet(1.0, solver=solver, device="numpy").fit(X, Y)
     before, threads = model.coef_, blas_threads()
     timer = threading.Timer(0.3, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):

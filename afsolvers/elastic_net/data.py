@@ -30,6 +30,8 @@ class Inputs:
     w: np.ndarray | None
     one_target: bool
     """Whether y came with one axis."""
+    dtype: np.dtype
+    """That of the results."""
 
     @classmethod
     def parse(
@@ -46,11 +48,7 @@ class Inputs:
         w = as_weights(sample_weight, x.shape[0])
         if w is not None and not may_weigh_nothing and not w.any():
             raise ValueError("sample_weight is all zero; at least one weight must be positive.")
-        return cls(x, targets, w, ndim(y) == 1)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return float_dtype(self.x)
+        return cls(x, targets, w, ndim(y) == 1, float_dtype(x))
 
     def design(self, device: str, steps: int = 1) -> Design:
         """The samples on the device that suits paths of `steps` penalties."""

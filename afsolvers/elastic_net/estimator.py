@@ -158,7 +158,8 @@ class ElasticNet(LinearModel):
             options, alphas = self._parse(inputs)
             earlier, seen = (None, 0) if first else (self._earlier(inputs), self.n_samples_seen_)
             if not first:
-                inputs = replace(inputs, one_target=self.coef_.ndim == 1)
+                dtype = np.promote_types(inputs.dtype, self.coef_.dtype)
+                inputs = replace(inputs, one_target=self.coef_.ndim == 1, dtype=dtype)
             with own_threads(design := inputs.design(self.device)):
                 data = self._pool(earlier, design, options, alphas, seen)
                 self._solve(inputs, data, alphas, True, None)

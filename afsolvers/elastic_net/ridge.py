@@ -26,7 +26,7 @@ def is_well_conditioned(gram: np.ndarray) -> bool:
 
 
 def ridge_on_gram(problem: Quadratic, lanes: Lanes) -> np.ndarray:
-    """Coefficients (k, steps, p) that are optimal but for rounding, for `finish` to certify."""
+    """Coefficients (k, steps, p) that ignore any L1 penalty, for `finish` to certify."""
     live = np.flatnonzero(problem.movable)
     gram, weights = problem.gram[np.ix_(live, live)], problem.table[L2, live]
     xy, strengths = problem.xy[np.ix_(lanes.targets, live)], np.unique(lanes.a2)

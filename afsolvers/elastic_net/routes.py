@@ -84,19 +84,24 @@ def iterate(
     return solve_by_working_sets(data, lanes, controls, forecast)
 
 
-def _needs_factor(data: Data, lanes: Lanes, direct: np.ndarray) -> np.ndarray:
+def _classify(data: Data, lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:
+    """Which lanes start from a ridge solution on the Gram matrix, and which need the QR factor."""
     problem = data.problem
-    delicate = weak(problem, lanes)
+    delicate, unbounded = weak(problem, lanes), not data.options.bounded
+    direct = (lanes.a1 == 0) & (unbounded and len(problem.penalized) + len(problem.free) > 0)
     if not data.has_gram:
-        return delicate | direct
-    free = problem.free
-    if len(free) > 1 and not is_well_conditioned(problem.gram[np.ix_(free, free)]):
-        return np.ones_like(delicate)
-    if np.count_nonzero(delicate) and is_well_conditioned(
-        problem.gram[np.ix_(problem.movable, problem.movable)]
-    ):
-        return np.zeros_like(delicate)
-    return delicate
+        return np.zeros_like(direct), delicate | direct
+
+    def trusted(features: np.ndarray) -> bool:
+        return is_well_conditioned(problem.gram[np.ix_(features, features)])
+
+    if len(problem.free) > 1 and not trusted(problem.free):
+        return np.zeros_like(direct), np.ones_like(direct)
+    if not np.count_nonzero(delicate):
+        return direct, delicate
+    if trusted(problem.movable):
+        return direct | (delicate & unbounded), np.zeros_like(direct)
+    return direct & ~delicate, delicate
 
 
 def solve(data: Data, lanes: Lanes, forecast: Forecast | None = None) -> Solution:
@@ -106,15 +111,11 @@ def solve(data: Data, lanes: Lanes, forecast: Forecast | None = None) -> Solutio
     spare = (2e6 + 0.25 * design.entries) / (design.k * lanes.a1.shape[1])
     exact_size = int((3 * spare) ** (1 / 3))
     controls = data.options.controls._replace(exact_size=exact_size)
-    direct = (lanes.a1 == 0) & (
-        not data.options.bounded and len(problem.penalized) + len(problem.free) > 0
-    )
-    precise = _needs_factor(data, lanes, direct)
+    direct, precise = _classify(data, lanes)
     too_dense = min(design.n, design.p) * design.p > _LARGEST_SPARSE_FACTOR
     if isinstance(design, SparseDesign) and too_dense and not data.has_gram:
         lanes = _least_squares_starts(data, design, problem, lanes)
         precise = direct = np.zeros_like(direct)
-    direct &= ~precise
     logger.debug(
         "Elastic net on %s with %s: %d lanes, %d by QR and %d by Cholesky",
         design.backend.name,

@@ -23,7 +23,7 @@ def _groups(sets: Sequence[np.ndarray], p: int) -> Iterator[tuple[slice, np.ndar
     """Runs of targets with the union of their sets, which stays within LARGEST_SET if it can."""
     first, size, union = 0, 0, np.zeros(p, bool)
     for i, columns in enumerate(sets):
-        size += len(columns) - np.count_nonzero(union[columns])
+        size += int(np.count_nonzero(~union[columns]))
         if size > LARGEST_SET and i > first:
             yield slice(first, i), np.flatnonzero(union)
             first, size, union[:] = i, len(columns), False
@@ -69,7 +69,7 @@ class _Screen:
         chosen, pull = self.kept[t].copy(), self.pull[t]
         chosen[self.free] = True
         others = np.flatnonzero((pull > _MARGIN * a1) & ~chosen)
-        eager, used = np.count_nonzero(pull[others] > a1), np.count_nonzero(chosen)
+        eager, used = int(np.count_nonzero(pull[others] > a1)), int(np.count_nonzero(chosen))
         room = min(int(max(self.least_room, used) * self.growth[t]), 2 * eager + 32)
         if len(others) > room:
             others = others[np.argpartition(pull[others], -room)[-room:]]
@@ -112,7 +112,7 @@ def solve_by_working_sets(
         ahead = np.minimum(step[open_, None] + np.arange(window), steps - 1)
         where = open_[:, None], ahead
         now = Lanes(lanes.targets[open_], lanes.a1[where], lanes.a2[where], screen.latest[open_])
-        sets, early = zip(*map(screen.next_set, open_, now.a1.min(1)), strict=True)
+        sets, early = zip(*map(screen.next_set, open_.tolist(), now.a1.min(1)), strict=True)
         # While sets are far from complete, a rough solution is enough to choose the next.
         rough = all(early) and steps == 1 and controls.tol < _ROUGH
         inner = controls._replace(tol=_ROUGH, exact_size=0) if rough else controls
@@ -120,7 +120,7 @@ def solve_by_working_sets(
         gave_up, within = ~found.converged(inner.tol), (found.gaps.copy(), found.objectives.copy())
         found.gaps[:], found.objectives[:] = data.problem.certify(now, found.coefs, gradients)
         accepted = found.converged(controls.tol) | gave_up
-        for i, t in enumerate(open_):
+        for i, t in enumerate(open_.tolist()):
             if not rough and not accepted[i].all():
                 # With no outside feature astir, the set's own certificate covers the whole. It is
                 # the more precise: a pass doesn't centre the columns before it multiplies.

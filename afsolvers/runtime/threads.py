@@ -101,16 +101,20 @@ def _run(function: Callable[[T], R], items: Sequence[T], threads: int, join: boo
         finally:
             _worker.stop = _NEVER
 
+    futures = []
     try:
-        futures = [_shared.pool.submit(work) for _ in range(threads - join)]
+        for _ in range(threads - join):
+            futures.append(_shared.pool.submit(work))
         if join:
             work()
         while not errors and wait(futures, timeout=0.25).not_done:
             pass  # Windows delivers Ctrl-C only between waits
         if errors:
             raise errors[0]
-    finally:
+    except BaseException:
         stop[0] = 1
+        wait(futures, timeout=0.5)  # all but a long factorization are gone by then
+        raise
     return results
 
 

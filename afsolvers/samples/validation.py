@@ -130,6 +130,8 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
         raise ValueError("sample_weight contains NaN or infinity.")
     if weights.min() < 0:
         raise ValueError("sample_weight contains negative weights.")
+    if weights.max() > 1e150:
+        raise ValueError("sample_weight is too large to be summed. Only its ratios matter.")
     return weights[:, None]
 
 

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
-from large import mapped, peak_bytes
+from benchmarks.measure import peak_memory
+from large import mapped
 from regression import assert_optimal, correlated, reservoir
 
 
@@ -33,7 +34,7 @@ def test_100000_targets(device, rng):
 def test_cross_validation_does_not_hold_every_path(rng):
     X, Y = correlated(rng, 200, 100, 1000)
     model = ElasticNetCV(alphas=50, eps=0.3, cv=3)
-    assert peak_bytes(lambda: model.fit(X, Y)) < 8 * 1000 * 50 * 100 * 3 * 0.75
+    assert peak_memory(lambda: model.fit(X, Y)) < 8 * 1000 * 50 * 100 * 3 * 0.75
 
 
 def test_a_memory_map_is_read_in_blocks(rng, tmp_path):
@@ -42,7 +43,7 @@ def test_a_memory_map_is_read_in_blocks(rng, tmp_path):
     assert X.nbytes == 640e6
     model, search = ElasticNet(0.01), ElasticNetCV(alphas=10)
     for run in (model.fit, search.fit, elastic_net_path):
-        few, many = (peak_bytes(lambda n=n: run(X[:n], y[:n])) for n in (200_000, len(X)))  # noqa: B023
+        few, many = (peak_memory(lambda n=n: run(X[:n], y[:n])) for n in (200_000, len(X)))  # noqa: B023
         assert many < min(few + 2e6, X.nbytes / 20)
     assert_optimal(model.coef_, block, target, alpha=0.01)
 
@@ -55,7 +56,7 @@ def test_more_than_two_billion_elements(rng):
     target = X[:period, 2] // 2 + X[:period, 9] // 4
     y, model = np.tile(target, n // period), ElasticNet(1.0, device="numpy")
     assert X.size > 2**31
-    assert peak_bytes(lambda: model.fit(X, y)) < 200e6
+    assert peak_memory(lambda: model.fit(X, y)) < 200e6
     assert_optimal(model.coef_, X[:period], target, alpha=1.0, within=1e-9)
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from afsolvers import ElasticNet, ElasticNetCV
-from large import peak_bytes
+from benchmarks.measure import peak_memory
 
 
 def problem(rng, n, p, density):
@@ -46,7 +46,7 @@ def test_a_billion_cells_are_never_made_dense(device, rng, fraction):
     X = X.tocsr()
     alpha = fraction * np.abs((y - y.mean()) @ X).max() / len(y)
     model = ElasticNet(alpha, l1_ratio=0.9, device=device)
-    assert peak_bytes(lambda: model.fit(X, y)) < 800e6
+    assert peak_memory(lambda: model.fit(X, y)) < 800e6
     slope = (y - model.predict(X)) @ X / len(y) / alpha - 0.1 * model.coef_
     active = model.coef_ != 0
     assert np.abs(slope).max() < 0.91

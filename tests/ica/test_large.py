@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from afsolvers import EFICA, Whitening
 from afsolvers.samples import rows
 from benchmarks.ica_problems import FAMILIES, decibels, isr_by_source, mixture
-from large import mapped, peak_bytes
+from benchmarks.measure import peak_memory
+from large import mapped
 
 
 def assert_same_sources(model, X):
@@ -66,7 +67,7 @@ def test_a_memory_map_is_never_copied(tmp_path, monkeypatch):
     EFICA().fit(block)  # compiling takes memory too
     for repeats in (4, 16):
         X, model = mapped(tmp_path / str(repeats), block.astype("f4"), repeats), EFICA()
-        peaks.append(peak_bytes(lambda X=X, model=model: model.fit(X)))
+        peaks.append(peak_memory(lambda X=X, model=model: model.fit(X)))
         assert decibels(isr_by_source(model.components_, mixing)) < -40
     assert peaks[1] < 1.5 * peaks[0] + 1e6 * os.cpu_count()
     assert_allclose(Whitening().fit(X).mixing_, Whitening().fit(block).mixing_, atol=1e-5)
