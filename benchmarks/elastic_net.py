@@ -93,7 +93,13 @@ class Report:
             self.line(f"CV, {k} target{'s' * (k > 1)}", job.shape, run, peers, least_time(job))
 
     def ridge(self) -> None:
-        (X, Y), alpha = jobs.states(12_000, 2000, 800), 1e-28
+        """A weakly driven reservoir is nearly linear, and so too ill-conditioned for Cholesky."""
+        header(*COLUMNS)
+        self._readout("ridge at 1e-28, ill-conditioned", 1e-3, 2)
+        self._readout("ridge at 1e-28, well-conditioned", 0.1, 1)
+
+    def _readout(self, name: str, drive: float, products: int) -> None:
+        (X, Y), alpha = jobs.states(12_000, 2000, 800, drive), 1e-28
         model = ElasticNet(alpha, l1_ratio=0, reduction="sum", device=self.device)
 
         def objective(coefs: np.ndarray) -> np.ndarray:
@@ -112,9 +118,8 @@ class Report:
         ours = objective(model.fit(X, Y).coef_)
         best = np.min([ours, *values.values()], 0) * (1 + 1e-6)
         peers = {name: timed[name][0] for name in timed if (values[name] <= best).all()}
-        name = "ridge readout at 1e-28" + ("" if (ours <= best).all() else " (INACCURATE)")
-        header(*COLUMNS)
-        least = floor(2.0 * X.size * (2000 + 2 * 800), X.nbytes)
+        name += "" if (ours <= best).all() else " (INACCURATE)"
+        least = floor(products * X.size * (2000 + 2 * 800), X.nbytes)
         self.line(name, "12,000 x 2,000 x 800", partial(model.fit, X, Y), peers, least)
 
     def methods(self) -> None:

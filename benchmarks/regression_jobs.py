@@ -70,8 +70,8 @@ def scattered(n: int, p: int, density: float, seed: int = 0) -> tuple[Any, np.nd
     return X.tocsc(), signal + signal.std() / 3 * rng.standard_normal(n)
 
 
-def states(n: int, p: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    return reservoir(np.random.default_rng(0), n, p, k)
+def states(n: int, p: int, k: int, drive: float = 0.1) -> tuple[np.ndarray, np.ndarray]:
+    return reservoir(np.random.default_rng(0), n, p, k, drive)
 
 
 TABLE: dict[str, Callable[[], Job]] = {

@@ -17,10 +17,10 @@ def correlated(rng, n, p, k=None, rho=0.5, noise=0.5, nonzero=5):
     return X, Y if k else Y[:, 0]
 
 
-def reservoir(rng, n, p, k):
+def reservoir(rng, n, p, k, drive=0.1):
     """Echo state network states, and delayed products of the input as targets."""
     W = rng.standard_normal((p, p)) * 0.9 / np.sqrt(p)
-    feed, u = rng.uniform(-0.1, 0.1, p), rng.uniform(-1, 1, n + 100)
+    feed, u = rng.uniform(-drive, drive, p), rng.uniform(-1, 1, n + 100)
     X = np.zeros((n + 100, p))
     for t in range(1, n + 100):
         X[t] = np.tanh(W @ X[t - 1] + feed * u[t])

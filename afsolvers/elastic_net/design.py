@@ -164,7 +164,7 @@ class DenseDesign:
         gather = not dense and 0 < len(used) * (48 + len(coefs)) < self.p * len(coefs)
         columns = used if gather else slice(None)
         width = self.p + self.k
-        height = max((1 << 19) // width, min(64 * len(coefs), (1 << 22) // width), 1)
+        height = max((1 << 19) // width, min(64 * len(coefs), (1 << 21) // width), 1)
         height = min(height, max((1 << 21) // len(coefs), 1))
         model = columns, coefs[:, columns], offsets[None], targets
         return self.rows.sum(step, *model, dtype="f8", elements=height * width)

@@ -34,15 +34,16 @@ def gather_for(
     def whole(diagonal: bool) -> Data:
         return Data(design, options, design.moments(diagonal=diagonal), n)
 
-    large = not design.is_sparse and n >= 4 * p and p > 128 and float(n) * p * p >= 4e8
+    large = not design.is_sparse and n >= 4 * p and p > 128 and float(n) * p * p >= 1e9
     if not large or not (glance := sample(64, True)).moments.weight:
         return gather(design, options, 1, l1_ratio), None
     if weak(glance.problem, lanes(glance)).all():
-        if is_well_conditioned(sample(p + p // 4, False).moments.xx):
+        part = design.subset(spread(n, p + p // 8))
+        if is_well_conditioned(part.gram(np.arange(p), glance.x_centre)):
             return whole(False), None
         factor = design.factor()
         return Data(design, options, factor.moments(diagonal=True), n, factor), None
-    if wants_gram(design, options, 1, l1_ratio) or n < _SHARE * p / 2 or p > 2048:
+    if wants_gram(design, options, 1, l1_ratio, True) or n < _SHARE * p / 2 or p > 2048:
         return gather(design, options, 1, l1_ratio), None
     pilot = sample(n // _SHARE, False)
     if not pilot.moments.weight:

@@ -1,5 +1,7 @@
 """Lanes without an L1 penalty or bounds, solved directly."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg
 
@@ -13,23 +15,32 @@ TRUSTED = 1e-9
 """The least eigenvalue of a Gram matrix with a unit diagonal that leaves 7 digits of a solution."""
 
 
+def among(gram: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the features at some sorted indices."""
+    return gram if len(features) == len(gram) else gram[np.ix_(features, features)]
+
+
+def _cholesky(gram: np.ndarray, diagonal: np.ndarray) -> np.ndarray | None:
+    """LAPACK's lower factor of `gram` plus a diagonal, or None if that isn't positive definite."""
+    shifted = gram.copy()
+    shifted.flat[:: len(gram) + 1] += diagonal
+    factor, failed = interruptible(
+        lambda: linalg.lapack.dpotrf(shifted.T, lower=1, clean=0, overwrite_a=1), len(gram) ** 3
+    )
+    return None if failed else factor
+
+
 def is_well_conditioned(gram: np.ndarray) -> bool:
     """Whether a Gram matrix determines its least-squares solution. Zero columns don't count."""
-    live = gram.diagonal() > 0
-    scaled = gram[np.ix_(live, live)]
-    scaled[np.diag_indices_from(scaled)] *= 1 - TRUSTED
-    try:
-        interruptible(lambda: np.linalg.cholesky(scaled), len(scaled) ** 3)
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    squares = gram.diagonal()
+    return _cholesky(gram, np.where(squares > 0, -TRUSTED * squares, 1.0)) is not None
 
 
 def ridge_on_gram(problem: Quadratic, lanes: Lanes) -> np.ndarray:
     """Coefficients (k, steps, p) that ignore any L1 penalty, for `finish` to certify."""
     live = np.flatnonzero(problem.movable)
-    gram, weights = problem.gram[np.ix_(live, live)], problem.table[L2, live]
-    xy, strengths = problem.xy[np.ix_(lanes.targets, live)], np.unique(lanes.a2)
+    gram, weights = among(problem.gram, live), problem.table[L2, live]
+    xy, strengths = problem.xy[lanes.targets].take(live, 1), np.unique(lanes.a2)
     coefs = np.zeros((*lanes.a2.shape, len(problem.gram)))
     if len(strengths) > _FEW and weights.min() > 0:
         roots = np.sqrt(weights)
@@ -42,11 +53,12 @@ def ridge_on_gram(problem: Quadratic, lanes: Lanes) -> np.ndarray:
     damping = np.where(weights > 0, 0, 4 * EPS * len(live) * gram.diagonal())
     for a2 in strengths:
         rows, steps = np.nonzero(lanes.a2 == a2)
-        hessian = gram + np.diag(a2 * weights + damping)
-        coefs[rows[:, None], steps[:, None], live] = interruptible(
-            lambda: linalg.cho_solve(linalg.cho_factor(hessian.T), xy[rows].T).T,  # noqa: B023
-            len(live) ** 2 * (len(live) + 2 * len(rows)),
-        )
+        factor = _cholesky(gram, a2 * weights + damping)
+        if factor is not None:  # else `finish` descends from zero
+            solve = partial(linalg.lapack.dpotrs, factor, xy[rows].T, lower=1)
+            found = np.zeros((len(rows), coefs.shape[2]))
+            found[:, live] = interruptible(solve, 2 * gram.size * len(rows))[0].T
+            coefs[rows, steps] = found
     return coefs
 
 

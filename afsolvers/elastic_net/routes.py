@@ -13,7 +13,7 @@ from .gram import finish, solve_gram
 from .options import Options
 from .precise import solve_precisely
 from .problem import Controls, Lanes, Quadratic, Solution
-from .ridge import TRUSTED, is_well_conditioned, ridge_on_gram
+from .ridge import TRUSTED, among, is_well_conditioned, ridge_on_gram
 from .sparse_design import SparseDesign
 from .working_set import Forecast, solve_by_working_sets
 
@@ -24,8 +24,11 @@ _LARGEST_GRAM = 4096
 _LARGEST_SPARSE_FACTOR = 1 << 23
 
 
-def wants_gram(design: Design, options: Options, steps: int, l1_ratio: float) -> bool:
-    """Whether all of the Gram matrix is likely to cost less than working sets."""
+def wants_gram(
+    design: Design, options: Options, steps: int, l1_ratio: float, forecast: bool = False
+) -> bool:
+    """Whether all of the Gram matrix is likely to cost less than working sets, which a
+    `forecast` makes cheaper."""
     n, p, lanes = design.n, design.p, design.k * steps
     if design.is_sparse:
         work = design.entries**2 / n + 4.0 * p * p
@@ -39,8 +42,8 @@ def wants_gram(design: Design, options: Options, steps: int, l1_ratio: float) ->
     if design.backend.is_gpu or not isinstance(design.rows, LocalRows):
         return p <= (2 * _LARGEST_GRAM if p <= n or lanes >= 64 else 1024)
     if p <= 2 * n:
-        return p <= min(128 + 40 * lanes, _LARGEST_GRAM) or p <= 4 * lanes
-    return p <= min(12 * design.k, _LARGEST_GRAM)
+        return p <= min((128 if forecast else 320) + 40 * lanes, _LARGEST_GRAM) or p <= 4 * lanes
+    return p <= min(24 * design.k, _LARGEST_GRAM)
 
 
 def gather(design: Design, options: Options, steps: int, l1_ratio: float) -> Data:
@@ -93,13 +96,13 @@ def _classify(data: Data, lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros_like(direct), delicate | direct
 
     def trusted(features: np.ndarray) -> bool:
-        return is_well_conditioned(problem.gram[np.ix_(features, features)])
+        return is_well_conditioned(among(problem.gram, features))
 
     if len(problem.free) > 1 and not trusted(problem.free):
         return np.zeros_like(direct), np.ones_like(direct)
     if not np.count_nonzero(delicate):
         return direct, delicate
-    if trusted(problem.movable):
+    if trusted(np.flatnonzero(problem.movable)):
         return direct | (delicate & unbounded), np.zeros_like(direct)
     return direct & ~delicate, delicate
 

@@ -10,7 +10,7 @@ from ..runtime.threads import interruptible
 from .moments import Moments
 from .rows import LocalRows, Rows
 
-_PANEL = 96
+_PANEL = 128
 
 
 @dataclass(frozen=True)
@@ -112,22 +112,17 @@ def require_factor_memory(n: int, p: int, k: int) -> None:
 
 
 def block_height(p: int, k: int) -> int:
-    return max((1 << 16) // (p + k), min(4 * p, (1 << 22) // (p + k)), 256)
+    return max((1 << 16) // (p + k), min(4 * p, (1 << 23) // (p + k)), 256)
 
 
 def _local_factor(rows: LocalRows) -> Factor:
-    rows, (p, k, _) = rows.on_host(), rows.widths
-    height = block_height(p, k)
-
-    def part(span: slice) -> Factor:
-        total = empty_factor(p, k)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for blocks in rows.subset(span).blocks(np.float64, height):
-                total += Factor.of_block(*blocks)
-        return total
-
-    first, *others = rows.share(part, max(height, 2 * p))
-    return sum(others, first)
+    # One block after another: SciPy's LAPACK calls hold the GIL, and use BLAS's threads instead.
+    p, k, _ = rows.widths
+    total = empty_factor(p, k)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for blocks in rows.on_host().blocks(np.float64, block_height(p, k)):
+            total += Factor.of_block(*blocks)
+    return total
 
 
 def factor(rows: Rows) -> Factor:

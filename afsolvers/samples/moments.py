@@ -153,7 +153,9 @@ def _local_moments(rows: LocalRows, diagonal: bool) -> Moments:
     # A block must have enough rows to repay writing its p x p and p x k products.
     height = max(4 * k, 64) if diagonal else 4 * p
     elements = max(1 << 18, min(height * (p + k), 1 << 22), min(height, 512) * (p + k))
-    elements = min(elements, 1 << 23)
+    elements = min(elements, 1 << (21 if diagonal else 23))
+    if not diagonal and rows.n * p * (p + k) > 1e7:  # enough work for a block on every thread
+        elements = min(elements, max(rows.n // thread_count(), p // 2) * sum(rows.widths))
     parts = []
     for start in range(0, max(k, 1), batch):
         targets = slice(start, start + batch)

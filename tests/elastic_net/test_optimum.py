@@ -59,7 +59,7 @@ def test_random_problems_meet_the_optimality_conditions(device, seed):
 @pytest.mark.parametrize("k", [1, 3])
 @pytest.mark.parametrize("alpha", [0.2, 1e-3])
 def test_tall_data_with_small_and_large_supports(device, rng, alpha, k):
-    X, Y = correlated(rng, 9000, 230, k)
+    X, Y = correlated(rng, 9000, 340, k)
     assert_optimal(ElasticNet(alpha, device=device).fit(X, Y).coef_, X, Y, alpha=alpha)
 
 
@@ -111,7 +111,7 @@ def ill_conditioned(rng, n, p):
     return X, u @ rng.standard_normal((p, 2)) + 1e-3 * rng.standard_normal((n, 2))
 
 
-@pytest.mark.parametrize("shape", [(400, 60), (9000, 220)])
+@pytest.mark.parametrize("shape", [(400, 60), (9000, 340)])
 @pytest.mark.parametrize("alpha", [1e-28, 1e-18])
 def test_tiny_ridge_gives_the_qr_answer(device, rng, shape, alpha):
     X, Y = ill_conditioned(rng, *shape)
