@@ -98,7 +98,7 @@ def regression(device: str, scale: float) -> None:
     row(f"plain FISTA, {iterations} iterations", seconds(took), f"{above(coefs):.0e}")
     peer = linear_model.ElasticNet(job.alphas[0], precompute=True, tol=1e-6)
     few, more = (best_time(lambda c=c: peer.fit(X, job.Y[:, :c]), 0)[0] for c in (16, k // 16 + 32))
-    estimate = few + (more - few) * (k - 16) / (k // 16 + 16)
+    estimate = more + max(more - few, 0) * (k - k // 16 - 32) / (k // 16 + 16)
     row(
         "scikit-learn, extrapolated from two subsets", seconds(estimate), f"{above(peer.coef_):.0e}"
     )
