@@ -49,6 +49,7 @@ def test_random_order_leaves_the_global_generator_alone(rng):
 
 
 def test_progress_shows_only_when_asked(rng, capsys, caplog):
+    pytest.importorskip("tqdm")
     X, y = correlated(rng, 40, 3)
     with caplog.at_level("DEBUG", "afsolvers"):
         ElasticNet().fit(X, y)

@@ -4,10 +4,7 @@ import logging
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -23,15 +20,14 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
-@given(st.data())
-def test_the_attributes_fit_together(data):
-    rng = np.random.default_rng(data.draw(st.integers(0, 1000)))
-    rank, extra = data.draw(st.integers(1, 6)), data.draw(st.integers(0, 2))
-    count = data.draw(st.integers(1, rank))
-    whiten = data.draw(st.sampled_from(["zca", "pca", False]))
-    n_pcs = data.draw(st.sampled_from([None, "all", "auto"] if whiten else [None]))
-    sources = FAMILIES["assorted"](rng, (data.draw(st.integers(50, 3000)), rank))
+@pytest.mark.parametrize("seed", range(40))
+def test_the_attributes_fit_together(seed):
+    rng = np.random.default_rng(seed)
+    rank, extra = int(rng.integers(1, 6, endpoint=True)), int(rng.integers(0, 2, endpoint=True))
+    count = int(rng.integers(1, rank, endpoint=True))
+    whiten = ["zca", "pca", False][seed % 3]
+    n_pcs = [None, "all", "auto"][rng.integers(3)] if whiten else None
+    sources = FAMILIES["assorted"](rng, (int(rng.integers(50, 3000, endpoint=True)), rank))
     X = sources @ rng.normal(size=(rank, rank + extra)) + 10
     model = EFICA(count, whiten=whiten, n_pcs=n_pcs, random_state=0)
     found = model.fit_transform(X)
@@ -106,7 +102,7 @@ def test_float32_stays_float32(separates, laplace):
 
 
 def test_pickles_and_feature_names(separates, laplace):
-    frame = pd.DataFrame(laplace[0], columns=["Fz", "Cz", "Pz", "Oz"])
+    frame = pytest.importorskip("pandas").DataFrame(laplace[0], columns=["Fz", "Cz", "Pz", "Oz"])
     model = pickle.loads(pickle.dumps(separates(frame, laplace[1])))
     sources = model.set_output(transform="pandas").transform(frame)
     assert list(sources) == ["efica0", "efica1", "efica2", "efica3"]
@@ -127,5 +123,6 @@ def test_progress_and_diagnostics(laplace, capsys, caplog):
     with caplog.at_level(logging.INFO, "afsolvers"):
         EFICA(random_state=0).fit(laplace[0])
     assert capsys.readouterr() == ("", "") and "iterations" in caplog.text
+    pytest.importorskip("tqdm")
     EFICA(random_state=0, verbose=True).fit(laplace[0])
     assert "EFICA" in capsys.readouterr().err

@@ -1,7 +1,6 @@
 """Ordinary inputs on which other ICA tools go wrong, and inputs that must be refused."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
@@ -81,7 +80,7 @@ def test_layouts_and_containers_agree_and_stay_unchanged(separates, laplace):
         before = np.array(given)
         assert_allclose(separates(given, laplace[1]).components_, want, atol=1e-4 * abs(want).max())
         assert_array_equal(given, before)
-    nullable = pd.DataFrame(X).astype("Int64")
+    nullable = pytest.importorskip("pandas").DataFrame(X).astype("Int64")
     assert_allclose(separates(nullable, laplace[1]).components_, want, atol=1e-4 * abs(want).max())
 
 
