@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import afsolvers
 from afsolvers import DeviceError, ElasticNet, Whitening
-from afsolvers.samples import validation
+from afsolvers.runtime.devices import choose_backend
 from afsolvers_backends import get_backend
 from regression import correlated
 
@@ -33,7 +33,7 @@ def test_small_work_stays_on_the_cpu(rng):
 
 def test_large_work_goes_to_a_real_gpu_only():
     gpus = [name for name in afsolvers.devices() if get_backend(name).is_gpu]
-    assert validation.choose_backend("auto", np.empty((1, 1)), 1e15).name == [*gpus, "numpy"][0]
+    assert choose_backend("auto", np.empty((1, 1)), 1e15).name == [*gpus, "numpy"][0]
     assert not any("pthread" in get_backend(name).description for name in gpus)  # PoCL's CPU
 
 

@@ -8,8 +8,10 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from ..runtime.devices import device_for_fitted
 from ..samples.affine import affine
-from ..samples.validation import as_matrix, check_features, device_for_fitted, float_dtype
+from ..samples.checks import check_features
+from ..samples.inputs import as_matrix, float_dtype
 from .data import Data, Inputs
 from .problem import Solution
 

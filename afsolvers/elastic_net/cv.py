@@ -9,8 +9,8 @@ from ..plots.elastic_net import plot_cv
 from ..runtime.memory import require_memory
 from ..runtime.progress import Tick, progress
 from ..runtime.threads import thread_count, thread_map
+from ..samples.checks import all_or_nothing, check_choice, check_features
 from ..samples.moments import Moments
-from ..samples.validation import all_or_nothing, check_choice, check_features
 from .base import LinearModel, warn_if_unconverged
 from .compiled import EPS
 from .data import Data, Inputs, own_threads

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ..runtime.devices import choose_backend
 from ..runtime.lazy import lazy
 from ..runtime.threads import serial_blas
 from ..samples.cluster import open_rows
 from ..samples.factor import Factor
+from ..samples.inputs import as_matrix, as_weights, float_dtype, ndim, to_host
 from ..samples.moments import Moments
-from ..samples.validation import as_matrix, as_weights, choose_backend, float_dtype, ndim, to_host
 from .compiled import L1, L2, LOWER, NORM, UPPER
 from .design import DenseDesign, Design
 from .options import Options

@@ -11,8 +11,9 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ..samples.factor import Factor, factor
+from ..samples.local import LocalRows
 from ..samples.moments import Moments, centred, moments
-from ..samples.rows import LocalRows, Rows
+from ..samples.rows import Rows
 from .compiled.column_descent import Csc
 
 _FIRST = np.zeros(1, np.intp)

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from ..runtime.progress import progress
+from ..samples.checks import all_or_nothing, check_choice, check_count, check_features
 from ..samples.factor import Factor, empty_factor
 from ..samples.moments import Moments
-from ..samples.validation import all_or_nothing, check_choice, check_count, check_features
 from .base import LinearModel
 from .compiled import LOWER, UPPER
 from .data import Data, Inputs, own_threads

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from ..samples.checks import check_count
+from ..samples.inputs import to_host
 from ..samples.moments import Moments
-from ..samples.validation import check_count, to_host
 from .data import Inputs
 from .design import Design
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..samples.validation import check_count, check_number, to_host
+from ..samples.checks import check_count, check_number
+from ..samples.inputs import to_host
 from .compiled import L1, L2, LOWER, NORM, UPPER
 from .data import Data
 from .options import check_alphas

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ..samples.validation import check_choice, check_count, check_number, to_host
+from ..samples.checks import check_choice, check_count, check_number
+from ..samples.inputs import to_host
 from .problem import Controls
 
 

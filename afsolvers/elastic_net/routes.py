@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..samples.rows import LocalRows
+from ..samples.local import LocalRows
 from .compiled import L1, L2, NORM
 from .data import Data
 from .design import DenseDesign, Design

@@ -11,8 +11,8 @@ from afsolvers_backends import Backend, get_backend
 from ..runtime.lazy import lazy
 from ..samples.affine import require_finite_sparse
 from ..samples.factor import Factor, block_height, empty_factor, require_factor_memory
+from ..samples.local import LocalRows
 from ..samples.moments import Moments, moments, require_moments_memory
-from ..samples.rows import LocalRows
 from .design import Columns
 
 

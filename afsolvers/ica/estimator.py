@@ -8,19 +8,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..runtime.progress import progress
 from ..runtime.threads import serial_blas
+from ..samples.checks import all_or_nothing, check_choice, check_count, check_features, check_number
 from ..samples.cluster import open_rows
+from ..samples.inputs import as_matrix, float_dtype, to_host
 from ..samples.moments import moments
 from ..samples.rows import Rows
-from ..samples.validation import (
-    all_or_nothing,
-    as_matrix,
-    check_choice,
-    check_count,
-    check_features,
-    check_number,
-    float_dtype,
-    to_host,
-)
 from .contrasts import CONTRASTS
 from .passes import whitened
 from .principal import Principal, peak_signs, principal_directions

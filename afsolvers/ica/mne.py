@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import null_space
 
-from ..samples.validation import check_count
+from ..samples.checks import check_count
 from .estimator import EFICA
 from .whitening import Whitening
 

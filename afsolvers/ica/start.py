@@ -8,8 +8,9 @@ from scipy.linalg import lapack
 
 from afsolvers_backends import Array, Backend, get_backend
 
+from ..samples.local import LocalRows
 from ..samples.moments import moments
-from ..samples.rows import LocalRows, Rows
+from ..samples.rows import Rows
 from .gaussianity import histograms, negentropy
 from .passes import block_elements, whitened
 from .symmetric import Symmetric, orthonormal

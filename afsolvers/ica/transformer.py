@@ -8,7 +8,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..samples.affine import affine
-from ..samples.validation import as_matrix, check_features, float_dtype
+from ..samples.checks import check_features
+from ..samples.inputs import as_matrix, float_dtype
 
 
 class LinearTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -6,16 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from ..samples.checks import all_or_nothing, check_choice, check_features
 from ..samples.cluster import open_rows
+from ..samples.inputs import as_matrix, as_weights, float_dtype
 from ..samples.moments import Moments, moments
-from ..samples.validation import (
-    all_or_nothing,
-    as_matrix,
-    as_weights,
-    check_choice,
-    check_features,
-    float_dtype,
-)
 from .principal import Principal, count_above_noise, principal_directions
 from .transformer import LinearTransformer
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..samples.validation import as_matrix, check_number, to_host
+from ..samples.checks import check_number
+from ..samples.inputs import as_matrix, to_host
 from .axes import axes_or_new
 
 if TYPE_CHECKING:

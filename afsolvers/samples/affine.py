@@ -8,8 +8,9 @@ from scipy import sparse
 
 from afsolvers_backends import Array, Backend, get_backend, library_of
 
-from .rows import LocalRows, upload_constants
-from .validation import OnDevice, as_matrix, choose_backend, device_for_fitted, is_dask
+from ..runtime.devices import OnDevice, choose_backend, device_for_fitted
+from .inputs import as_matrix, is_dask
+from .local import LocalRows, upload_constants
 
 _BLOCK = 1 << 18
 

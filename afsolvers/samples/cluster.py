@@ -10,8 +10,10 @@ from numpy.typing import DTypeLike
 
 from afsolvers_backends import Backend
 
-from .rows import LocalRows, Rows, Step
-from .validation import as_matrix, choose_backend, is_dask, to_host
+from ..runtime.devices import choose_backend
+from .inputs import as_matrix, is_dask, to_host
+from .local import LocalRows
+from .rows import Rows, Step
 
 R = TypeVar("R")
 

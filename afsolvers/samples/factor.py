@@ -7,8 +7,9 @@ from scipy.linalg import lapack
 
 from ..runtime.memory import require_memory
 from ..runtime.threads import interruptible
+from .local import LocalRows
 from .moments import Moments
-from .rows import LocalRows, Rows
+from .rows import Rows
 
 _PANEL = 128
 

@@ -11,7 +11,8 @@ from afsolvers_backends import Array, Backend
 
 from ..runtime.memory import device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
-from .rows import LocalRows, Rows
+from .local import LocalRows
+from .rows import Rows
 
 _PILOT_ROWS = 12
 _SMALL = 1 << 15

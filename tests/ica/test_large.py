@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from afsolvers import EFICA, Whitening
-from afsolvers.samples import rows
+from afsolvers.samples import local
 from benchmarks.ica_problems import FAMILIES, decibels, isr_by_source, mixture
 from benchmarks.measure import peak_memory
 from large import mapped
@@ -22,13 +22,13 @@ def assert_same_sources(model, X):
 
 def test_data_that_fits_goes_up_once_and_never_comes_back(counting, monkeypatch):
     X, _ = mixture(FAMILIES["Laplace"], 50_000, 6, 0)
-    visits, blocks = [], rows.LocalRows.blocks
+    visits, blocks = [], local.LocalRows.blocks
 
     def visit(self, *arguments):
         visits.append(self.n)
         return blocks(self, *arguments)
 
-    monkeypatch.setattr(rows.LocalRows, "blocks", visit)
+    monkeypatch.setattr(local.LocalRows, "blocks", visit)
     model = EFICA(device="counting", random_state=0).fit(X)
     assert [shape for shape in counting.uploads if shape[0] > 100] == [X.shape]
     assert max(np.prod(shape) for sync in counting.downloads for shape in sync) <= 6 * 512
@@ -37,7 +37,7 @@ def test_data_that_fits_goes_up_once_and_never_comes_back(counting, monkeypatch)
 
 
 def test_operations_in_a_pass_do_not_grow_with_the_components(counting, monkeypatch):
-    costs, total = {}, rows.LocalRows.sum
+    costs, total = {}, local.LocalRows.sum
 
     def counted(self, step, *constants, **options):
         counting.reset()
@@ -46,7 +46,7 @@ def test_operations_in_a_pass_do_not_grow_with_the_components(counting, monkeypa
         costs.setdefault(step, set()).add(counting.calls.total())
         return result
 
-    monkeypatch.setattr(rows.LocalRows, "sum", counted)
+    monkeypatch.setattr(local.LocalRows, "sum", counted)
     for d in (3, 24):
         EFICA(device="counting", random_state=0).fit(mixture(FAMILIES["uniform"], 4000, d, 0)[0])
     assert len(costs) >= 5 and all(len(counts) == 1 for counts in costs.values())
@@ -61,7 +61,7 @@ def test_a_small_device_streams(counting, monkeypatch):
 
 
 def test_a_memory_map_is_never_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "HOST_CACHE", 4 << 20)
+    monkeypatch.setattr(local, "HOST_CACHE", 4 << 20)
     block, mixing = mixture(FAMILIES["Laplace"], 100_000, 8, 0)
     peaks = []
     EFICA().fit(block)  # compiling takes memory too

@@ -1,44 +1,18 @@
 """From what users hold to matrices that a pass can read, without copying large ones."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import import_module
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
 from afsolvers_backends import (
-    Array,
-    Backend,
-    DeviceError,
-    best_gpu,
     get_backend,
     home_of,
     library_of,
 )
 
-# Below this many floating-point operations a CPU finishes before a GPU has its data.
-_WORTH_A_GPU = 2e10
-
-
-@dataclass(frozen=True)
-class OnDevice:
-    """A matrix that already lives on a backend's device."""
-
-    backend: Backend
-    array: Array
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
+from ..runtime.devices import OnDevice
 
 
 def is_dask(data: Any) -> bool:
@@ -133,62 +107,3 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     if weights.max() > 1e150:
         raise ValueError("sample_weight is too large to be summed. Only its ratios matter.")
     return weights[:, None]
-
-
-def choose_backend(device: str, matrix: Any, flops: float) -> Backend:
-    """The backend for a job of about `flops` operations on the result of `as_matrix`."""
-    if device != "auto":
-        return get_backend(device)
-    if isinstance(matrix, OnDevice):
-        return matrix.backend
-    worthwhile = flops >= _WORTH_A_GPU and not sparse.issparse(matrix)
-    return (best_gpu() if worthwhile else None) or get_backend("numpy")
-
-
-def device_for_fitted(device: str) -> str:
-    """Where to apply a fitted model, which may have been unpickled far from its device."""
-    try:
-        return device if device == "auto" else get_backend(device).name
-    except DeviceError:
-        return "auto"
-
-
-def check_features(estimator: Any, data: Any, matrix: Any, *, reset: bool) -> None:
-    """Record or verify `n_features_in_` and `feature_names_in_`, as scikit-learn does."""
-    if not hasattr(data, "columns") and not hasattr(estimator, "feature_names_in_"):
-        if reset:
-            estimator.n_features_in_ = matrix.shape[1]
-        if estimator.n_features_in_ == matrix.shape[1]:
-            return
-    named = data if hasattr(data, "columns") else np.empty((1, matrix.shape[1]))
-    validate_data(estimator, named, reset=reset, skip_check_array=True)
-
-
-@contextmanager
-def all_or_nothing(estimator: Any) -> Iterator[None]:
-    """Restore the estimator's attributes if the body fails or is interrupted."""
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise
-
-
-def check_number(name: str, value: Any, holds: Callable[[Any], bool], wanted: str) -> None:
-    """Require a real number for which `holds` is true; `wanted` says that in words."""
-    if not isinstance(value, float | int | Real) or not holds(value):
-        raise ValueError(f"{name} must be {wanted}, got {value!r}.")
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Require an integer of at least `least`."""
-    if not isinstance(value, int | Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    """Require one of `choices`."""
-    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
