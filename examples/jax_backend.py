@@ -53,12 +53,6 @@ class JaxBackend(NumPyBackend):
     def take(self, a, index, axis):
         return a[:, index] if axis else a[index]
 
-    def solve(self, a, b):
-        x = jnp.linalg.solve(a, b)
-        if not jnp.isfinite(x).all():  # JAX doesn't raise
-            raise np.linalg.LinAlgError("Singular matrix")
-        return x
-
     def histogram(self, a, bins):
         def count(column):
             return jnp.histogram(column.clip(-1, 1), bins, (-1, 1))[0]

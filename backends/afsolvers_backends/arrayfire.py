@@ -10,13 +10,14 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .protocol import Array, DeviceError
+from .numpy import NumPyBackend
+from .protocol import Array, DeviceError, Formula
 
 try:
     import arrayfire as af
@@ -36,6 +37,7 @@ if not hasattr(af, "interop"):
     )
 
 _TYPES = {np.dtype("float32"): af.Dtype.f32, np.dtype("float64"): af.Dtype.f64}
+_HOST = NumPyBackend()
 _OPENCL_CPU = 2  # CL_DEVICE_TYPE_CPU
 
 
@@ -224,9 +226,19 @@ class ArrayFireBackend:
             return out
         return self._wrap(af.matmul(b.raw, a.raw, *options), shape, a.dtype)
 
-    def solve(self, a: Array, b: Array) -> Array:
-        # On the host: ArrayFire's own is silently wrong on singular input and on some OpenCL.
-        return self.upload(np.linalg.solve(*self.download(a, b)), a.dtype)
+    # Factorizations run on the host. ArrayFire has no `eigh`, and its own solvers are silently
+    # wrong on singular input and on some OpenCL devices.
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        values, vectors = _HOST.eigh(*self.download(a))
+        return self.upload(values, a.dtype), self.upload(vectors, a.dtype)
+
+    def cholesky(self, a: Array) -> Array:
+        return self.upload(_HOST.cholesky(*self.download(a)), a.dtype)
+
+    def solve_triangular(self, lower: Array, b: Array, *, transposed: bool = False) -> Array:
+        x = _HOST.solve_triangular(*self.download(lower, b), transposed=transposed)
+        return self.upload(x, b.dtype)
 
     def sum(self, a: Array, axis: int) -> Array:
         # A product with ones: BLAS is much faster than ArrayFire's reductions on a CPU.
@@ -234,8 +246,21 @@ class ArrayFireBackend:
             return self.matmul(a, self.full((a.shape[1], 1), 1.0, a.dtype))
         return self.matmul(self.full((1, a.shape[0]), 1.0, a.dtype), a)
 
+    def max(self, a: Array, axis: int) -> Array:
+        shape = (a.shape[0], 1) if axis else (1, a.shape[1])
+        return self._wrap(af.max(a.raw, 1 - axis), shape, a.dtype)
+
     def dots(self, a: Array, b: Array) -> Array:
         return self.sum(a * b, 0)
+
+    @cache  # noqa: B019 (a backend lives as long as its process)
+    def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
+        def fused(*operands: Array | float) -> tuple[Array, ...]:
+            results = formula(self, *operands)  # ArrayFire's own compiler joins the operations
+            self.evaluate(*results)
+            return results
+
+        return fused
 
     def where(self, mask: Array, a: Array | float, b: Array | float) -> Array:
         return _apply(af.select, mask, a, b)

@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_equal, assert_raises
@@ -69,6 +70,26 @@ def elementwise(t: Trial) -> None:
         t.same(getattr(t.xp, name)(t.xp.upload(x, t.dtype)), getattr(np, name)(x))
 
 
+def _formula(xp: Backend, a: Array, limit: Array, b: Array, rate: float) -> tuple[Array, ...]:
+    shrunk = xp.sign(a) * xp.maximum(xp.abs(a) - rate * limit, 0)
+    bounded = xp.minimum(xp.maximum(-b, -limit), np.inf)
+    smooth = xp.log(1 + xp.exp(a)) / xp.sqrt(2 - xp.tanh(b)) + 1 / (3 + b * b)
+    chosen = xp.where(limit < np.inf, limit * 0.0, xp.where(a >= b, -1e-3, a))
+    return shrunk, bounded, smooth, chosen, 2 * b
+
+
+def fusion(t: Trial) -> None:
+    for rows, columns in SHAPES:
+        (x, a), (y, b) = t.pair((rows, columns)), t.pair((rows, 1))
+        limit = np.resize(np.array([np.inf, 0.5, 0], t.dtype), (1, columns))
+        got = t.xp.fuse(_formula)(a, t.xp.upload(limit, t.dtype), b, 0.7)
+        with np.errstate(invalid="ignore"):
+            want = _formula(cast(Backend, np), x, limit, y, 0.7)
+        for pair in zip(got, want, strict=True):
+            t.same(*pair)
+    assert_equal(t.xp.fuse(_formula) is t.xp.fuse(_formula), True)
+
+
 def layout(t: Trial) -> None:
     for shape, axis in itertools.product(SHAPES, (0, 1)):
         x, a = t.pair(shape)
@@ -87,6 +108,8 @@ def reductions(t: Trial) -> None:
         t.same(t.xp.dots(a, b), (x * y).sum(0, keepdims=True))
         for axis in (0, 1):
             t.same(t.xp.sum(a, axis), x.sum(axis, keepdims=True))
+            t.same(t.xp.max(a, axis), x.max(axis, keepdims=True))
+            t.same(t.xp.max(a - np.inf, axis), x.max(axis, keepdims=True) - np.inf)
 
 
 def ranking(t: Trial) -> None:
@@ -119,26 +142,38 @@ def products_in_used_memory(t: Trial) -> None:
         t.same(t.xp.matmul(a, b), x @ y)
 
 
-def solves(t: Trial) -> None:
-    for size, columns in ((1, 1), (200, 3)):
-        x = t.pair((size, size))[0] / size + np.eye(size)
-        y, b = t.pair((size, columns))
-        t.same(t.xp.solve(t.xp.upload(x, t.dtype), b), np.linalg.solve(x, y), slack=500)
-    singular = t.xp.full((3, 3), 1.0, t.dtype)
-    assert_raises(np.linalg.LinAlgError, t.xp.solve, singular, t.pair((3, 1))[1])
+def factorizations(t: Trial) -> None:
+    for size, columns in ((1, 1), (2, 5), (200, 3)):
+        root, (y, b) = t.pair((size, size))[0], t.pair((size, columns))
+        x = root @ root.T / size + np.eye(size, dtype=t.dtype)
+        a, factor = t.xp.upload(x, t.dtype), np.linalg.cholesky(x)
+        values, vectors = t.xp.eigh(a)
+        t.same(values, np.linalg.eigvalsh(x)[None], slack=500)
+        t.same(t.xp.matmul(vectors * values, vectors, tb=True), x, slack=500)
+        lower = t.xp.cholesky(a)
+        t.same(lower, factor)
+        for transposed in (False, True):
+            want = np.linalg.solve(factor.T if transposed else factor, y)
+            t.same(t.xp.solve_triangular(lower, b, transposed=transposed), want, slack=500)
+        t.same(a, x)
+        t.same(b, y)
+    for corner in (1.0, -1.0, np.nan):
+        a = t.xp.upload(np.array([[1, 1], [1, corner]]), t.dtype)
+        assert_raises(np.linalg.LinAlgError, t.xp.cholesky, a)
 
 
 CHECKS: list[Callable[[Trial], None]] = [
     transfers,
     operators,
     elementwise,
+    fusion,
     layout,
     reductions,
     ranking,
     tables,
     products,
     products_in_used_memory,
-    solves,
+    factorizations,
 ]
 
 

@@ -2,15 +2,17 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.linalg import solve_triangular
 
 from . import kernels
-from .protocol import Array, DeviceError
+from .protocol import Array, DeviceError, Formula
 
 
 def host_memory() -> int:
@@ -82,16 +84,36 @@ class NumPyBackend:
             return np.dot(a, b)
         return a @ b
 
-    def solve(self, a: Array, b: Array) -> Array:
-        return self.xp.linalg.solve(a, b)
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        values, vectors = self.xp.linalg.eigh(a)
+        return values[None], vectors
+
+    def cholesky(self, a: Array) -> Array:
+        lower = self.xp.linalg.cholesky(a)
+        # Some libraries report a failure as NaN, and some LAPACKs let NaN through.
+        if not np.isfinite(self.download(lower.diagonal()[None])[0]).all():
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        return lower
+
+    def solve_triangular(self, lower: Array, b: Array, *, transposed: bool = False) -> Array:
+        if self.xp is np:
+            return solve_triangular(lower, b, int(transposed), lower=True, check_finite=False)
+        return self.xp.linalg.solve(lower.T if transposed else lower, b)
 
     def sum(self, a: Array, axis: int) -> Array:
         # BLAS is several times faster than NumPy's reductions over short rows.
         ones = self.xp.ones((1, a.shape[axis]), a.dtype)
         return self.matmul(a, ones, tb=True) if axis else self.matmul(ones, a)
 
+    def max(self, a: Array, axis: int) -> Array:
+        return a.max(axis, keepdims=True)
+
     def dots(self, a: Array, b: Array) -> Array:
         return self.xp.einsum("ij,ij->j", a, b)[None]
+
+    @cache  # noqa: B019 (a backend lives as long as its process)
+    def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
+        return np.errstate(all="ignore")(partial(formula, self))
 
     def where(self, mask: Array, a: Array | float, b: Array | float) -> Array:
         return self.xp.where(mask, a, b)

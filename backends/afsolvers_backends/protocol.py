@@ -1,6 +1,6 @@
 """What a backend provides. `conformance.py` holds every adapter to these meanings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
@@ -14,6 +14,14 @@ It has `shape` and a NumPy `dtype`. `+ - * /`, `< <= > >=` and unary minus work 
 one dtype, broadcasting axes of length 1, and with Python numbers, which keep the dtype. A
 comparison gives a mask for `where`. An augmented assignment may or may not work in place, so it is
 only for arrays that the caller made.
+"""
+
+Formula: TypeAlias = Callable[..., tuple[Array, ...]]
+"""`formula(xp, *operands)`: a module-level function from broadcasting arrays to a tuple of arrays.
+
+It uses only operators, Python numbers and `xp`'s `where`, `maximum`, `minimum`, `sign`, `abs`,
+`sqrt`, `exp`, `log` and `tanh`, and doesn't branch on an operand. The operands have one dtype. Some
+may be Python numbers, if the formula treats them as it would arrays and never combines two of them.
 """
 
 
@@ -44,7 +52,7 @@ class Backend(Protocol):
         """A host matrix of any real dtype and layout, as `dtype`. It may share the memory."""
 
     def download(self, *arrays: Array) -> list[np.ndarray]:
-        """The arrays on the host. This is the only operation that waits for the device."""
+        """The arrays on the host. Only this and the factorizations wait for the device."""
 
     def adopt(self, native: Any) -> Array:
         """The library's own array as an `Array` of the same dtype; a vector becomes a column."""
@@ -73,14 +81,29 @@ class Backend(Protocol):
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
         """The matrix product, with `a` transposed if `ta` and `b` transposed if `tb`."""
 
-    def solve(self, a: Array, b: Array) -> Array:
-        """The x with a x = b, for square `a`. Raises `LinAlgError` if `a` is singular."""
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        """A symmetric matrix's eigenvalues as an ascending row, and its eigenvectors as columns."""
+
+    def cholesky(self, a: Array) -> Array:
+        """The lower factor. Raises `LinAlgError` unless `a` is positive definite."""
+
+    def solve_triangular(self, lower: Array, b: Array, *, transposed: bool = False) -> Array:
+        """The x with `lower` x = b, or with the transpose of `lower` in its place."""
 
     def sum(self, a: Array, axis: int) -> Array:
         """Sums along an axis, which keeps length 1."""
 
+    def max(self, a: Array, axis: int) -> Array:
+        """The largest values along an axis, which keeps length 1."""
+
     def dots(self, a: Array, b: Array) -> Array:
         """The inner product of each column of `a` with the same column of `b`, as a row."""
+
+    def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
+        """`formula` as a function of its operands, whose results are evaluated.
+
+        It is built once, and takes one kernel where the library can. Infinities and NaN don't warn.
+        """
 
     def where(self, mask: Array, a: Array | float, b: Array | float) -> Array:
         """`a` where the mask holds, else `b`, broadcast. At least one of them is an array."""
