@@ -1,7 +1,7 @@
 """Passes over rows within this process: in threads on the host, or on one device."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -120,9 +120,27 @@ class LocalRows(Rows):
     def sum(
         self, step: Step, *constants: Any, dtype: DTypeLike, elements: int = CACHE_ELEMENTS
     ) -> list[np.ndarray]:
-        if _able(self.backend, dtype) is not self.backend:
+        xp = self.backend
+        if _able(xp, dtype) is not xp:
             return self.on_host().sum(step, *constants, dtype=dtype, elements=elements)
+        if xp.on_host:
+            return self.accumulate(step, *constants, dtype=dtype, elements=elements)
+        with xp.activate():
+            if xp.has_float64:
+                return xp.download(*self.accumulate(step, *constants, dtype=dtype))
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms = self._terms(step, constants, dtype, self.height(elements))
+                return _added(get_backend("numpy"), (xp.download(*block) for block in terms))
+
+    def accumulate(
+        self, step: Step, *constants: Any, dtype: DTypeLike, elements: int = CACHE_ELEMENTS
+    ) -> list[Array]:
+        """As `sum`, but the sums stay on the device, where constants may be already.
+
+        A device without float64 computes and adds in float32, whatever `dtype` is.
+        """
         xp, height = self.backend, self.height(elements)
+        dtype = dtype if xp.has_float64 else np.float32
         if xp.on_host and self.n * sum(self.widths) > _WORTH_SHARING:  # a block for every thread
             height = min(height, max(self.n // thread_count(), height // 8, 1))
         if xp.on_host and self.n <= height and not self.stages:  # small fits are mostly overhead
@@ -131,28 +149,21 @@ class LocalRows(Rows):
                 once = step(xp, *whole, *upload_constants(xp, constants, dtype))
             return [np.asarray(term, np.float64) for term in once]
 
-        def total(span: slice) -> list[np.ndarray]:
-            sums: list[Array] = []
+        def total(span: slice) -> list[Array]:
             with xp.activate(), np.errstate(over="ignore", invalid="ignore"):
-                on_device = upload_constants(xp, constants, dtype)
-                for count, blocks in enumerate(self.subset(span).blocks(dtype, height)):
-                    terms = step(xp, *blocks, *on_device)
-                    if xp.has_float64:
-                        terms = [xp.astype(term, np.float64) for term in terms]
-                    else:
-                        terms = [term.astype(np.float64) for term in xp.download(*terms)]
-                    # The first terms may be the step's own inputs; after that the sums are ours.
-                    add = operator.iadd if count > 1 else operator.add
-                    sums = list(map(add, sums, terms) if count else terms)
-                    if xp.has_float64:
-                        xp.evaluate(*sums)
-                return xp.download(*sums) if xp.has_float64 else sums
+                return _added(xp, self.subset(span)._terms(step, constants, dtype, height))
 
-        first, *others = self.share(total, height)
-        for other in others:
-            with np.errstate(over="ignore", invalid="ignore"):
-                first = [a + b for a, b in zip(first, other, strict=True)]
-        return first
+        parts = self.share(total, height)
+        if len(parts) == 1:
+            return parts[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _added(xp, parts)
+
+    def _terms(
+        self, step: Step, constants: Sequence[Any], dtype: DTypeLike, height: int
+    ) -> Iterator[Sequence[Array]]:
+        on_device = upload_constants(self.backend, constants, dtype)
+        return (step(self.backend, *blocks, *on_device) for blocks in self.blocks(dtype, height))
 
     def height(self, elements: int) -> int:
         """The number of rows in a block; `elements` is the size wanted on the host."""
@@ -223,11 +234,27 @@ class LocalRows(Rows):
 
 
 def upload_constants(xp: Backend, constants: Sequence[Any], dtype: DTypeLike) -> list[Any]:
-    """Floating-point host matrices go to the device; all else stays as it is."""
-    return [
-        xp.upload(c, dtype) if isinstance(c, np.ndarray) and c.dtype.kind == "f" else c
-        for c in constants
-    ]
+    """Floating-point matrices, from the host or the device, as `dtype`; all else as it is."""
+
+    def convert(c: Any) -> Any:
+        if isinstance(c, np.ndarray):
+            return xp.upload(c, dtype) if c.dtype.kind == "f" else c
+        return xp.astype(c, dtype) if len(getattr(c, "shape", ())) == 2 else c
+
+    return [convert(c) for c in constants]
+
+
+def _added(xp: Backend, series: Iterable[Sequence[Array]]) -> list[Array]:
+    """The sums of each position's terms, in the device's highest precision."""
+    sums: list[Array] = []
+    for count, terms in enumerate(series):
+        if xp.has_float64:
+            terms = [xp.astype(term, np.float64) for term in terms]
+        # The first terms may be the step's own inputs; after that the sums are ours.
+        add = operator.iadd if count > 1 else operator.add
+        sums = list(map(add, sums, terms) if count else terms)
+        xp.evaluate(*sums)
+    return sums
 
 
 def _fits(backend: Backend, elements: int, itemsize: int) -> bool:
