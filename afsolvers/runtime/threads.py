@@ -1,96 +1,134 @@
 """Worker threads that take the place of BLAS's own, and that Ctrl-C can leave behind."""
 
+import io
 import math
-import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from numbers import Integral
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from . import workers
+from .blas import allowed_threads, cap_blas, cores, set_own_count
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_LONG = 2e9
+_LONG = 2e9  # operations in a call that would hold up Ctrl-C noticeably
+_POLL = 0.25  # seconds; Windows delivers Ctrl-C only between waits
+_GRACE = 0.5  # seconds after which only a long factorization hasn't seen the stop flag
 _NEVER = np.zeros(1, np.uint8)
-_worker = threading.local()
 
 
-class _Shared:
-    """BLAS's thread count is global, so the first fit in lowers it and the last one restores it."""
+class _Mode(NamedTuple):
+    limit: int | None = None
+    """From `limit_threads`."""
+    serial: bool = False
+    """From `serial_blas`."""
+    stop: np.ndarray = _NEVER
+    """Another array while the thread is a worker."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.counts: list[int] = []
-        self.pool = ThreadPoolExecutor(4 * (os.cpu_count() or 1), "afsolvers")
-
-
-_shared = _Shared()
-if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
-    os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
+    @property
+    def blas_cap(self) -> int | None:
+        return 1 if self.serial else self.limit
 
 
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+class _Current(threading.local):
+    mode = _Mode()
 
 
-def thread_count() -> int:
-    """How many threads to use: as many as BLAS may, so that the user's limits hold."""
-    if stop_flag() is not _NEVER:
-        return 1
-    with _shared.lock:
-        counts = _shared.counts if _shared.holders else [b.num_threads for b in _blas_libraries()]
-    return min(counts or [os.cpu_count() or 1])
+_current = _Current()
 
 
-def _hold(change: int) -> None:
-    with _shared.lock:
-        if not _shared.holders:
-            _shared.counts = [library.num_threads for library in _blas_libraries()]
-        was_serial, _shared.holders = _shared.holders > 0, _shared.holders + change
-        if was_serial != (_shared.holders > 0):
-            for library, count in zip(_blas_libraries(), _shared.counts, strict=True):
-                library.set_num_threads(count if was_serial else 1)
+def _hold(before: _Mode, mode: _Mode) -> Generator[None, None, None]:
+    def switch(to: _Mode) -> None:
+        _current.mode = to
+        if mode.blas_cap != before.blas_cap:
+            cap_blas(to.blas_cap)
+
+    try:
+        switch(mode)
+        yield
+    finally:
+        try:
+            switch(before)
+        except BaseException:  # Ctrl-C
+            switch(before)
+            raise
 
 
-@contextmanager
-def serial_blas(serial: bool = True) -> Iterator[None]:
+class _InMode(io.IOBase):
+    """A block in which this thread has another mode, restored wherever Ctrl-C may fall.
+
+    An `__exit__` written in Python can be interrupted before its first line. `IOBase`'s is written
+    in C and calls `close`, which here leads straight into the generator's `finally`.
+    """
+
+    def __init__(self, mode: _Mode) -> None:
+        self.steps = _hold(_current.mode, mode)
+        self.close = self.steps.close  # type: ignore[method-assign]
+
+    def __enter__(self) -> Any:
+        try:
+            return next(self.steps)
+        except BaseException:
+            self.close()
+            raise
+
+
+def _switched(mode: _Mode) -> AbstractContextManager[Any]:
+    now = _current.mode
+    unchanged = mode.serial == now.serial and mode.limit == now.limit
+    return nullcontext() if unchanged or now.stop is not _NEVER else _InMode(mode)
+
+
+def serial_blas(serial: bool = True) -> AbstractContextManager[None]:
     """Keep BLAS to one thread, or lift this thread's request for that.
 
     After a threaded call BLAS's idle threads spin, which would slow ours down.
     """
-    before = getattr(_worker, "serial", False)
-    if serial == before:
-        yield
-        return
-    _hold(serial - before)
-    _worker.serial = serial
-    try:
-        yield
-    finally:
-        _worker.serial = before
-        _hold(before - serial)
+    return _switched(_Mode(_current.mode.limit, serial))
+
+
+def limit_threads(n_jobs: int | None) -> AbstractContextManager[None]:
+    """Use at most `n_jobs` threads, BLAS's included. -1 is every core, -2 all but one, and so on.
+
+    None sets no limit. A lower limit from outside still holds.
+    """
+    if n_jobs is None:
+        return nullcontext()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
+    limit, now = int(n_jobs if n_jobs > 0 else max(cores() + 1 + n_jobs, 1)), _current.mode
+    return _switched(_Mode(min(limit, now.limit or limit), now.serial))
+
+
+def thread_count() -> int:
+    """How many threads to use: as many as BLAS may, so that the user's limits hold."""
+    mode = _current.mode
+    if mode.stop is not _NEVER:
+        return 1
+    return min(allowed_threads(), mode.limit) if mode.limit else allowed_threads()
 
 
 def stop_flag() -> np.ndarray:
     """One byte that is set when this thread's work is abandoned. Long loops poll it."""
-    return getattr(_worker, "stop", _NEVER)
+    return _current.mode.stop
 
 
-def _run(function: Callable[[T], R], items: Sequence[T], threads: int, join: bool) -> list[R]:
+def _run(
+    function: Callable[[T], R], items: Sequence[T], helpers: int, blas_threads: int, join: bool
+) -> list[R]:
     stop = np.zeros(1, np.uint8)
     queue = enumerate(items)
     results: list[Any] = [None] * len(items)
     errors: list[BaseException] = []  # the first is the cause; the rest come from being stopped
 
     def work() -> None:
-        _worker.stop = stop
         try:
             for position, item in queue:
                 if not stop[0]:
@@ -98,22 +136,33 @@ def _run(function: Callable[[T], R], items: Sequence[T], threads: int, join: boo
         except BaseException as error:
             errors.append(error)
             stop[0] = 1
-        finally:
-            _worker.stop = _NEVER
 
-    futures = []
+    def help_out() -> None:
+        _current.mode = _Mode(stop=stop)
+        set_own_count(blas_threads)
+        work()
+
+    finished: SimpleQueue[None] = SimpleQueue()
+    running = 0
     try:
-        for _ in range(threads - join):
-            futures.append(_shared.pool.submit(work))
+        for _ in range(helpers):
+            workers.start(help_out, finished)
+            running += 1
         if join:
-            work()
-        while not errors and wait(futures, timeout=0.25).not_done:
-            pass  # Windows delivers Ctrl-C only between waits
+            with _InMode(_current.mode._replace(stop=stop)):
+                work()
+        while running and not errors:
+            with suppress(Empty):
+                finished.get(timeout=_POLL)
+                running -= 1
         if errors:
             raise errors[0]
     except BaseException:
         stop[0] = 1
-        wait(futures, timeout=0.5)  # all but a long factorization are gone by then
+        deadline = time.monotonic() + _GRACE
+        with suppress(Empty):
+            for _ in range(running):
+                finished.get(timeout=max(deadline - time.monotonic(), 0))
         raise
     return results
 
@@ -127,13 +176,13 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], *, join: bool = F
     if stop_flag() is not _NEVER:
         return [function(item) for item in items]
     with serial_blas():
-        return _run(function, items, min(thread_count(), len(items)), join)
+        return _run(function, items, min(thread_count(), len(items)) - join, 1, join)
 
 
 def interruptible(function: Callable[[], R], flops: float = math.inf) -> R:
     """One native call, such as a factorization. A long one gets BLAS's threads, and is awaited
-    without blocking Ctrl-C."""
+    without blocking Ctrl-C. It may run on another thread, where no device is active."""
     if flops < _LONG or stop_flag() is not _NEVER:
         return function()
     with serial_blas(False):
-        return _run(lambda call: call(), [function], 1, False)[0]
+        return _run(lambda call: call(), [function], 1, thread_count(), False)[0]
