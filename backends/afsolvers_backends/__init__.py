@@ -1,5 +1,6 @@
 """The array operations that afsolvers needs, on ArrayFire, CuPy and NumPy."""
 
+from .compiler import jit
 from .protocol import Array, Backend, DeviceError, Formula
 from .registry import best_gpu, devices, get_backend, home_of, library_of, survey
 
@@ -12,6 +13,7 @@ __all__ = [
     "devices",
     "get_backend",
     "home_of",
+    "jit",
     "library_of",
     "survey",
 ]

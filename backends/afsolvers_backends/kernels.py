@@ -5,9 +5,10 @@ NaN can reach outside an array.
 """
 
 import numpy as np
-from numba import njit
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+from .compiler import jit
+
+_kernel = jit(fastmath={"contract"})
 
 # Lambert's continued fraction x / (1 + x^2 / (3 + ... + x^2 / 23)) as two polynomials in x^2.
 # It is within 1e-7 of tanh up to 8, and beyond that tanh is within 3e-7 of 1.

@@ -1,7 +1,5 @@
 """The NumPy backend. Libraries that follow NumPy's interface subclass it and set `xp`."""
 
-import os
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
@@ -12,14 +10,8 @@ from numpy.typing import DTypeLike
 from scipy.linalg import solve_triangular
 
 from . import kernels
+from .host_memory import host_memory
 from .protocol import Array, DeviceError, Formula
-
-
-def host_memory() -> int:
-    """Bytes of physical memory. Windows doesn't say, and counts as unlimited."""
-    if sys.platform == "win32":
-        return sys.maxsize
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class NumPyBackend:
