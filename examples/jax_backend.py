@@ -50,8 +50,8 @@ class JaxBackend(NumPyBackend):
     def download(self, *arrays):
         return [np.array(a) for a in arrays]
 
-    def take(self, a, index, axis):
-        return a[:, index] if axis else a[index]
+    def locate(self, data):
+        return f"jax:{jax.devices().index(data.device)}" if isinstance(data, jax.Array) else None
 
     def histogram(self, a, bins):
         def count(column):

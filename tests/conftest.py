@@ -1,6 +1,6 @@
 """Every test that takes `device` runs on each device that is present, or on those asked for."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +8,23 @@ import pytest
 
 import afsolvers_backends
 from afsolvers_backends import DeviceError, get_backend, registry
-from counting import CountingBackend
+from counting import CountingBackend, without_float64
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="test this device; fail if it is absent")
+    parser.addoption("--no-float64", action="store_true", help="forbid float64 on those devices")
 
 
 def pytest_configure(config):
-    for name in config.getoption("--device") or []:
+    names = config.getoption("--device") or []
+    if config.getoption("--no-float64"):
+        for family, factory in registry._BUILT_IN.items():
+            if family != "numpy":
+                registry._BUILT_IN[family] = partial(without_float64, factory)
+    for name in names:
         try:
             get_backend(name)
         except (DeviceError, ValueError) as error:
@@ -26,16 +32,19 @@ def pytest_configure(config):
 
 
 @cache
-def _all_devices():
-    working, missing = afsolvers_backends.survey()
-    skipped = [pytest.param(n, marks=pytest.mark.skip(reason=why)) for n, why in missing.items()]
-    return [backend.name for backend in working] + skipped
+def _survey():
+    return afsolvers_backends.survey()
 
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        asked = [get_backend(name).name for name in metafunc.config.getoption("--device") or []]
-        metafunc.parametrize("device", asked or _all_devices())
+        asked = [get_backend(name) for name in metafunc.config.getoption("--device") or []]
+        metafunc.parametrize("device", [backend.name for backend in asked or _survey()[0]])
+    if "known_device" in metafunc.fixturenames:  # where a missing device is reported, once
+        missing = {} if metafunc.config.getoption("--device") else _survey()[1]
+        skips = {name: pytest.mark.skip(reason=f"{name}: {why}") for name, why in missing.items()}
+        skipped = [pytest.param(name, marks=mark) for name, mark in skips.items()]
+        metafunc.parametrize("known_device", ["numpy", *skipped])
 
 
 @pytest.fixture
@@ -56,13 +65,25 @@ def dataset():
 
 
 @pytest.fixture
-def counting(device, monkeypatch):
+def families(monkeypatch):
+    """The registry's table of built-in backends, for a test to change."""
+
+    def forget():
+        registry._open.cache_clear()
+        registry._preferred_gpu.cache_clear()
+
+    monkeypatch.setattr(registry, "_BUILT_IN", dict(registry._BUILT_IN))
+    forget()
+    yield registry._BUILT_IN
+    forget()
+
+
+@pytest.fixture
+def counting(device, families):
     """A counting wrapper around the device, which `device="counting"` selects."""
     backend = CountingBackend(get_backend(device))
-    monkeypatch.setitem(registry._BUILT_IN, "counting", lambda index: backend)
-    registry._open.cache_clear()
-    yield backend
-    registry._open.cache_clear()
+    families["counting"] = lambda index: backend
+    return backend
 
 
 @pytest.fixture(scope="session")

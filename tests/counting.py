@@ -1,6 +1,8 @@
-"""A wrapper that counts what would make a GPU slow."""
+"""Backends altered for tests: one counts what would make a GPU slow, and one has no float64."""
 
 from collections import Counter
+
+import numpy as np
 
 
 class CountingBackend:
@@ -31,3 +33,22 @@ class CountingBackend:
         if callable(value):
             self.calls[name] += 1
         return value
+
+
+def without_float64(factory, index):
+    """The factory's backend, raising wherever a float64 array would come about, as Apple's does."""
+    backend = factory(index)
+    backend.has_float64 = False
+
+    def forbidding(operation):
+        def checked(*arguments, **options):
+            result = operation(*arguments, **options)
+            if result.dtype == np.float64:
+                raise TypeError(f"{backend.name} has no float64.")
+            return result
+
+        return checked
+
+    for name in ("upload", "adopt", "full", "astype"):
+        setattr(backend, name, forbidding(getattr(backend, name)))
+    return backend

@@ -9,14 +9,17 @@ import ctypes
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .numpy import NumPyBackend
+from . import opencl
+from .array_api import PIECE
+from .hardware import Hardware, cuda_hardware
+from .host import HostFactorizations
 from .protocol import Array, DeviceError, Formula
 
 try:
@@ -37,32 +40,29 @@ if not hasattr(af, "interop"):
     )
 
 _TYPES = {np.dtype("float32"): af.Dtype.f32, np.dtype("float64"): af.Dtype.f64}
-_HOST = NumPyBackend()
-_OPENCL_CPU = 2  # CL_DEVICE_TYPE_CPU
+_PLATFORMS = {"cpu": 1, "cuda": 2, "opencl": 4}
+"""As the native library numbers them. The bindings raise on any other, such as oneAPI's 8."""
 
 
-def _select(platform: str, index: int) -> None:
-    if af.get_active_backend() != platform:
-        af.set_backend(platform)
-    if af.get_device() != index:
-        af.set_device(index)
+def _ask(function: str, *arguments: Any, kind: Any = ctypes.c_int) -> Any:
+    """The result of a native call that the bindings don't wrap, or wrap badly."""
+    result = kind()
+    af.safe_call(getattr(af.backend.get(), function)(ctypes.byref(result), *arguments))
+    return result.value
 
 
 @contextmanager
-def _selected(platform: str, index: int) -> Iterator[None]:
-    previous = af.get_active_backend(), af.get_device()
-    try:
-        _select(platform, index)
+def _selected(platform: int, index: int | None = None) -> Iterator[None]:
+    """Each platform has its own current device. The one that was active is never asked for its,
+    since its driver may be faulty."""
+    with ExitStack() as restore:
+        if (before := _ask("af_get_active_backend")) != platform:
+            af.safe_call(af.backend.get().af_set_backend(platform))
+            restore.callback(af.backend.get().af_set_backend, before)
+        if index is not None and (before := af.get_device()) != index:
+            af.set_device(index)
+            restore.callback(af.set_device, before)
         yield
-    finally:
-        _select(*previous)
-
-
-def locate(native: Any) -> str:
-    """The device string of an `arrayfire.Array`."""
-    platform = af.get_backend_id(native)
-    with _selected(platform, 0):
-        return f"arrayfire:{platform}:{af.get_device_id(native).value}"
 
 
 def _apply(function: Callable[..., Any], *operands: Any, mask: bool = False) -> "Matrix":
@@ -94,13 +94,13 @@ class Matrix:
     __slots__ = ("dtype", "platform", "raw", "shape")
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators
 
-    def __init__(self, raw: Any, shape: tuple[int, ...], dtype: DTypeLike, platform: str) -> None:
+    def __init__(self, raw: Any, shape: tuple[int, ...], dtype: DTypeLike, platform: int) -> None:
         self.raw, self.shape, self.dtype, self.platform = raw, shape, np.dtype(dtype), platform
 
     def __del__(self) -> None:
         # ArrayFire frees an array through whichever platform is active, even the wrong one.
-        if af.get_active_backend() != self.platform:
-            with _selected(self.platform, 0):
+        if _ask("af_get_active_backend") != self.platform:
+            with _selected(self.platform):
                 self.raw = None
 
     def __neg__(self) -> "Matrix":
@@ -114,50 +114,88 @@ class Matrix:
     __gt__, __ge__ = _operator(operator.gt, mask=True), _operator(operator.ge, mask=True)
 
 
-class ArrayFireBackend:
-    """One device of ArrayFire's "cuda", "opencl" or "cpu" platform."""
+class ArrayFireBackend(HostFactorizations):
+    """One device of ArrayFire's "cuda", "opencl" or "cpu" platform.
+
+    ArrayFire has no `eigh`, and its solvers are silently wrong on singular input and on some OpenCL
+    devices.
+    """
 
     on_host = False
 
     def __init__(self, platform: str, index: int = 0) -> None:
-        self.platform, self.index = platform, index
+        self.platform, self.index, self._number = platform, index, _PLATFORMS[platform]
         self.name = f"arrayfire:{platform}" + (f":{index}" if index else "")
-        if platform not in af.get_available_backends():
+        if not _ask("af_get_available_backends") & self._number:
             raise DeviceError(
                 f"ArrayFire has no working {platform} backend here. Check the driver and that "
                 f"the af{platform} library is on the loader's path; AF_TRACE=all shows the search."
             )
-        with _selected(platform, 0):
+        with _selected(self._number):
             count = af.get_device_count()
         if index >= count:
             raise DeviceError(
                 f"ArrayFire finds {count} {platform} device(s). Use an index below {count}."
             )
         with self.activate():
-            self.description = af.device_info()["device"].replace("_", " ").strip()
-            self.has_float64 = af.is_dbl_supported()
-            # The bindings' wrappers of these two calls drop the memory size or refuse to run.
-            library, text, kind = af.backend.get(), ctypes.c_char_p(), ctypes.c_int()
-            af.safe_call(library.af_info_string(ctypes.byref(text), False))
-            if platform == "opencl":
-                af.safe_call(library.afcl_get_device_type(ctypes.byref(kind)))
-        self.is_gpu = platform != "cpu" and kind.value != _OPENCL_CPU
-        size = re.search(rb"\[\d+\].*?(\d+) MB", text.value or b"")
+            self._read_properties()
+            probe = self.full((2, 2), 1.0, np.float32)  # a driver may list what it can't run
+            self.download(self.matmul(probe, probe))
+
+    def _read_properties(self) -> None:
+        info, text = af.device_info(), _ask("af_info_string", False, kind=ctypes.c_char_p)
+        self.description = info["device"].replace("_", " ").strip()
+        self.has_float64 = af.is_dbl_supported()
+        size = re.search(rb"\[\d+\].*?(\d+) MB", text or b"")
         self._memory = (int(size[1]) if size else 4096) << 20
+        self.is_gpu, self._largest, hardware = False, self._memory, Hardware()
+        if self.platform == "opencl":
+            device = _ask("afcl_get_device_id", kind=ctypes.c_void_p)
+            self.is_gpu, self._largest, hardware = opencl.describe(device)
+        elif self.platform == "cuda":
+            major, minor = map(int, info["compute"].split("."))
+            self.is_gpu, hardware = True, cuda_hardware(major, minor, 0, False)
+        self.hardware = hardware._replace(factorizes=False)
+
+    @staticmethod
+    def current(platform: str) -> int:
+        """The index of the calling thread's device on a platform."""
+        with _selected(_PLATFORMS[platform]):
+            return af.get_device()
+
+    @staticmethod
+    def locate(data: Any) -> str | None:
+        if not isinstance(data, af.Array):
+            return None
+        number = _ask("af_get_backend_id", data.arr)
+        for platform in _PLATFORMS:
+            if _PLATFORMS[platform] == number:
+                with _selected(number):
+                    return f"arrayfire:{platform}:{_ask('af_get_device_id', data.arr)}"
+        raise DeviceError(
+            "This array is on an ArrayFire backend other than CUDA, OpenCL or the CPU. Call "
+            "af.set_backend with one of those before making it."
+        )
 
     def _wrap(self, raw: Any, shape: Sequence[int], dtype: DTypeLike) -> Matrix:
-        return Matrix(raw, tuple(shape), dtype, self.platform)
+        return Matrix(raw, tuple(shape), dtype, self._number)
 
     def activate(self) -> Any:
-        return _selected(self.platform, self.index)
+        return _selected(self._number, self.index)
 
     def free_memory(self) -> int:
-        return self._memory - af.device_mem_info()["lock"]["bytes"]
+        return min(self._memory - af.device_mem_info()["lock"]["bytes"], 3 * self._largest)
 
     def upload(self, host: np.ndarray, dtype: DTypeLike) -> Array:
+        height = max(PIECE // host.shape[1], 1)
+        if len(host) > height and not (host.dtype == dtype and host.flags.c_contiguous):
+            a = self.full(host.shape, 0.0, dtype)
+            for start in range(0, len(host), height):
+                a = self.put_rows(a, start, self.upload(host[start : start + height], dtype))
+            return a
         if host.dtype != np.float32:  # float32 travels as it is, and widens on the device
             host = np.asarray(host, dtype)
-        if host.flags.f_contiguous and not host.flags.c_contiguous:
+        if abs(host.strides[0]) < abs(host.strides[1]) and min(host.shape) > 1:
             return self.transpose(self.upload(host.T, dtype))
         raw = af.from_ndarray(np.ascontiguousarray(host).T)
         return self.astype(self._wrap(raw, host.shape, host.dtype), dtype)
@@ -208,6 +246,17 @@ class ArrayFireBackend:
         positions = af.from_ndarray(index.astype(np.int32))
         return self._wrap(af.lookup(a.raw, positions, 1 - axis), shape, a.dtype)
 
+    def put_rows(self, a: Array, start: int, rows: Array) -> Array:
+        if rows.shape == a.shape:
+            self.evaluate(rows)
+            return rows
+        self.evaluate(a, rows)
+        # By way of vectors: the bindings' assignment takes a last axis of length 1 for no axis.
+        flat, a.raw = af.flat(a.raw), None
+        first = start * a.shape[1]
+        flat[first : first + rows.shape[0] * rows.shape[1]] = af.flat(rows.raw)
+        return self._wrap(af.moddims(flat, *a.shape[::-1]), a.shape, a.dtype)
+
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         shape = list(arrays[0].shape)
         shape[axis] = sum(a.shape[axis] for a in arrays)
@@ -226,21 +275,10 @@ class ArrayFireBackend:
             return out
         return self._wrap(af.matmul(b.raw, a.raw, *options), shape, a.dtype)
 
-    # Factorizations run on the host. ArrayFire has no `eigh`, and its own solvers are silently
-    # wrong on singular input and on some OpenCL devices.
-
-    def eigh(self, a: Array) -> tuple[Array, Array]:
-        values, vectors = _HOST.eigh(*self.download(a))
-        return self.upload(values, a.dtype), self.upload(vectors, a.dtype)
-
-    def cholesky(self, a: Array) -> Array:
-        return self.upload(_HOST.cholesky(*self.download(a)), a.dtype)
-
-    def solve_triangular(self, lower: Array, b: Array, *, transposed: bool = False) -> Array:
-        x = _HOST.solve_triangular(*self.download(lower, b), transposed=transposed)
-        return self.upload(x, b.dtype)
-
     def sum(self, a: Array, axis: int) -> Array:
+        if self.is_gpu:  # where a matrix-vector product starts about one thread for each sum
+            shape = (a.shape[0], 1) if axis else (1, a.shape[1])
+            return self._wrap(af.sum(a.raw, 1 - axis), shape, a.dtype)
         # A product with ones: BLAS is much faster than ArrayFire's reductions on a CPU.
         if axis:
             return self.matmul(a, self.full((a.shape[1], 1), 1.0, a.dtype))

@@ -35,11 +35,19 @@ def transfers(t: Trial) -> None:
     base = np.arange(48).reshape(8, 6)
     for dtype in (np.uint8, np.int64, np.float32, np.float64, bool, ">f4"):
         a = base.astype(dtype)
-        for view in (a, np.asfortranarray(a), a[::-2, 1::2], a[:1], a[:, :1]):
+        for view in (
+            a,
+            np.asfortranarray(a),
+            a[::-2, 1::2],
+            a[:1],
+            a[:, :1],
+            a[::-1, ::-1][:1, :1],
+        ):
             t.same(t.xp.upload(view, t.dtype), view.astype(t.dtype))
     for shape in SHAPES:
         host, a = t.pair(shape)
         t.same(t.xp.adopt(t.xp.export(a)), host)
+        assert_equal(t.xp.locate([host]), None)
         t.same(t.xp.full(shape, 0.1, t.dtype), np.full(shape, 0.1))
         t.same(t.xp.astype(t.xp.astype(a, np.float32), t.dtype), host.astype(np.float32))
         lazy = a + 1.0
@@ -102,6 +110,15 @@ def layout(t: Trial) -> None:
             t.same(t.xp.matmul(part, part, ta=True), want.T @ want)
 
 
+def filling(t: Trial) -> None:
+    for (rows, columns), height in itertools.product(SHAPES, (1, 2, 9)):
+        x, a = t.pair((rows, columns))
+        filled = t.xp.full((rows, columns), 0.0, t.dtype)
+        for start in range(0, rows, height):
+            filled = t.xp.put_rows(filled, start, -t.xp.take(a, slice(start, start + height), 0))
+        t.same(filled, -x)
+
+
 def reductions(t: Trial) -> None:
     for shape in SHAPES:
         (x, a), (y, b) = t.pair(shape), t.pair(shape)
@@ -124,6 +141,11 @@ def tables(t: Trial) -> None:
         centres = (2 * np.arange(bins) + 1) / bins - 1
         want = [np.interp(column, centres, row) for column, row in zip(x.T, y, strict=True)]
         t.same(t.xp.interpolate(table, a), np.transpose(want), slack=10 * bins)
+        t.same(
+            t.xp.interpolate(table, t.xp.upload(np.asfortranarray(x), t.dtype)),
+            np.transpose(want),
+            slack=10 * bins,
+        )
         x = (np.floor(x * bins) + 0.5) / bins  # off the edges, where rounding would decide
         counts = [np.histogram(column.clip(-1, 1), bins, (-1, 1))[0] for column in x.T]
         t.same(t.xp.histogram(t.xp.upload(x, t.dtype), bins), np.array(counts))
@@ -168,6 +190,7 @@ CHECKS: list[Callable[[Trial], None]] = [
     elementwise,
     fusion,
     layout,
+    filling,
     reductions,
     ranking,
     tables,

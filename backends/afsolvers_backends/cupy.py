@@ -1,18 +1,37 @@
-"""The CuPy backend: NumPy's operations on an NVIDIA GPU."""
+"""The CuPy backend: an NVIDIA GPU."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from .numpy import NumPyBackend
+from .array_api import ArrayApiBackend
+from .hardware import cuda_hardware
 from .protocol import Array, DeviceError, Formula
 from .tracing import Trace
 
-_PIECE = 1 << 22  # elements converted at a time: enough to fill the bus, and little beside a device
+_ONES = 1 << 16  # a longer sum hides the launch that makes its own vector of ones
+
+# Positions are clamped before they become indices, and fmax and fmin turn NaN into a bound.
+_HISTOGRAM = (
+    "T a, int32 bins, int32 columns",
+    "raw int32 counts",
+    """const int cell = fmin(fmax((a + 1) * T(0.5 * bins), T(0)), T(bins - 1));
+    atomicAdd(&counts[i % columns * bins + cell], 1);""",
+    "afsolvers_histogram",
+)
+_INTERPOLATE = (
+    "raw T table, T a, int32 bins, int32 columns",
+    "T y",
+    """const T position = fmin(fmax((a + 1) * T(0.5 * bins) - T(0.5), T(0)), T(bins - 1));
+    const int cell = fmin(position, T(bins - 2));
+    const ptrdiff_t node = i % columns * bins + cell;
+    y = table[node] + (position - cell) * (table[node + 1] - table[node]);""",
+    "afsolvers_interpolate",
+)
 
 
 class _Fused:
@@ -51,11 +70,10 @@ class _Fused:
         )
 
 
-class CuPyBackend(NumPyBackend):
+class CuPyBackend(ArrayApiBackend):
     """One CUDA device."""
 
     is_gpu = True
-    on_host = False
 
     def __init__(self, index: int = 0) -> None:
         try:
@@ -65,26 +83,49 @@ class CuPyBackend(NumPyBackend):
                 f"CuPy can't be imported ({error}). Install the extra 'cuda12' or 'cuda13', "
                 "whichever matches your driver."
             ) from error
-        self.xp = cupy
-        self.index = index
-        self._ones: dict[np.dtype, Array] = {}
-        self.name = f"cupy:{index}" if index else "cupy"
-        try:  # CuPy imports without a driver, compiler or cuBLAS, and fails at their first use
-            with self.activate():
-                probe = cupy.ones((2, 2))
-                (probe @ probe).get()
-            self.description = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
-        except Exception as error:
+        try:  # CuPy imports without a driver
+            count = cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
             raise DeviceError(
                 f"CuPy can't use CUDA device {index} ({error}). Check that nvidia-smi lists it "
                 "and that the CUDA toolkit matches the CuPy package."
             ) from error
+        if index >= count:  # entering a device that doesn't exist corrupts CuPy's stack of them
+            raise DeviceError(f"CuPy finds {count} CUDA device(s). Use an index below {count}.")
+        self.xp, self.index, self.name = cupy, index, f"cupy:{index}" if index else "cupy"
+        self._histogram = cupy.ElementwiseKernel(*_HISTOGRAM)
+        self._interpolate = cupy.ElementwiseKernel(*_INTERPOLATE)
+        gpu = cupy.cuda.runtime.getDeviceProperties(index)
+        self.description = gpu["name"].decode()
+        self.hardware = cuda_hardware(
+            gpu["major"],
+            gpu["minor"],
+            gpu.get("multiProcessorCount", 0),
+            bool(gpu.get("integrated")),
+        )
+        with self.activate():  # a missing compiler or cuBLAS shows only at its first use
+            self._ones = {np.dtype(code): self._lasting_ones(code) for code in "fd"}
+            self.download(self.sum(cupy.ones((2, 2)), 0))
+
+    def _lasting_ones(self, dtype: str) -> Array:
+        # Outside the pool, where a small array that lasts may pin the large block it was cut from.
+        memory = self.xp.cuda.Memory(_ONES * np.dtype(dtype).itemsize)
+        ones = self.xp.ndarray((_ONES, 1), dtype, self.xp.cuda.MemoryPointer(memory, 0))
+        ones.fill(1)
+        return ones
+
+    @staticmethod
+    def locate(data: Any) -> str | None:
+        cupy = sys.modules["cupy"]
+        return f"cupy:{data.device.id}" if isinstance(data, cupy.ndarray) else None
 
     def activate(self) -> AbstractContextManager[object]:
         return self.xp.cuda.Device(self.index)
 
     def free_memory(self) -> int:
-        return self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def _send(self, host: np.ndarray) -> Array:
         # `cupy.asarray` would stage it in pinned memory, which is rounded up and never released.
@@ -92,28 +133,11 @@ class CuPyBackend(NumPyBackend):
         a.set(host, self.xp.cuda.get_current_stream())
         return a
 
-    def upload(self, host: np.ndarray, dtype: DTypeLike) -> Array:
-        if abs(host.strides[0]) < abs(host.strides[1]) and min(host.shape) > 1:
-            return self.upload(host.T, dtype).T
-        if host.dtype == dtype and host.flags.c_contiguous:
-            return self._send(host)
-        # Numbers travel in their own type and are converted on the device, if it knows that type.
-        wire = host.dtype if host.dtype.isnative and host.itemsize <= 8 else np.dtype(dtype)
-        a, height = self.xp.ndarray(host.shape, dtype), max(_PIECE // host.shape[1], 1)
-        for start in range(0, len(host), height):
-            piece = slice(start, start + height)
-            a[piece] = self._send(np.ascontiguousarray(host[piece], wire))
-        return a
-
     def download(self, *arrays: Array) -> list[np.ndarray]:
         return [a.get() for a in arrays]
 
-    def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
-        if isinstance(index, slice):
-            return a[:, index] if axis else a[index]
-        return a.take(self._send(index), axis)
-
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
+        # `dot` goes straight to cuBLAS, and `@` through much Python.
         return (a.T if ta else a).dot(b.T if tb else b)
 
     def cholesky(self, a: Array) -> Array:
@@ -129,14 +153,20 @@ class CuPyBackend(NumPyBackend):
 
     def sum(self, a: Array, axis: int) -> Array:
         # A product with ones: CuPy's reductions give few sums of many terms to few of its cores.
-        length, ones = a.shape[axis], self._ones.get(a.dtype)
-        if ones is None or len(ones) < length:
-            ones = self._ones[a.dtype] = self.xp.ones((length, 1), a.dtype)
-        return a.dot(ones[:length]) if axis else ones[:length].T.dot(a)
+        length, ones = a.shape[axis], self._ones[a.dtype]
+        ones = ones[:length] if length <= _ONES else self.xp.ones((length, 1), a.dtype)
+        return a.dot(ones) if axis else ones.T.dot(a)
 
-    def dots(self, a: Array, b: Array) -> Array:
-        return self.sum(a * b, 0)
+    def max(self, a: Array, axis: int) -> Array:
+        return a.max(axis, keepdims=True)
 
     @cache  # noqa: B019 (a backend lives as long as its process)
     def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
         return _Fused(self.xp, formula)
+
+    def histogram(self, a: Array, bins: int) -> Array:
+        counts = self.xp.zeros((a.shape[1], bins), np.int32)
+        return self._histogram(a, bins, a.shape[1], counts).astype(a.dtype)
+
+    def interpolate(self, table: Array, a: Array) -> Array:
+        return self._interpolate(table, a, table.shape[1], a.shape[1])

@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .hardware import Hardware
+
 Array: TypeAlias = Any
 """A non-empty float32 or float64 matrix on a device, always with two axes.
 
@@ -41,18 +43,25 @@ class Backend(Protocol):
     on_host: bool
     """Whether arrays are NumPy arrays: transfers are then free, and passes are threaded."""
     has_float64: bool
+    hardware: Hardware
 
     def activate(self) -> AbstractContextManager[object]:
         """Make this the calling thread's device, and restore the previous one afterwards."""
 
     def free_memory(self) -> int:
-        """Bytes that the device can still allocate."""
+        """Bytes that the device can still allocate, of which one array may take a third."""
 
     def upload(self, host: np.ndarray, dtype: DTypeLike) -> Array:
         """A host matrix of any real dtype and layout, as `dtype`. It may share the memory."""
 
     def download(self, *arrays: Array) -> list[np.ndarray]:
         """The arrays on the host. Only this and the factorizations wait for the device."""
+
+    def locate(self, data: Any) -> str | None:
+        """The device string of `data` if it is this library's own array, on any of its devices.
+
+        Anything else gives None, as does an array that is best read as host memory.
+        """
 
     def adopt(self, native: Any) -> Array:
         """The library's own array as an `Array` of the same dtype; a vector becomes a column."""
@@ -74,6 +83,9 @@ class Backend(Protocol):
 
     def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
         """The rows (axis 0) or columns (axis 1) at a slice, or at a host vector of integers."""
+
+    def put_rows(self, a: Array, start: int, rows: Array) -> Array:
+        """`a` with `rows` from row `start` on. It may work in place, so `a` is used up."""
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         """The arrays joined along an axis."""
