@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from .frames import header
+
 
 def check_features(estimator: Any, data: Any, matrix: Any, *, reset: bool) -> None:
     """Record or verify `n_features_in_` and `feature_names_in_`, as scikit-learn does."""
-    if not hasattr(data, "columns") and not hasattr(estimator, "feature_names_in_"):
+    named = header(data)
+    if named is None and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = matrix.shape[1]
         if estimator.n_features_in_ == matrix.shape[1]:
             return
-    named = data if hasattr(data, "columns") else np.empty((1, matrix.shape[1]))
+    named = np.empty((1, matrix.shape[1])) if named is None else named
     validate_data(estimator, named, reset=reset, skip_check_array=True)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from afsolvers_backends import Backend
 
-from ..runtime.devices import choose_backend
+from ..runtime.devices import choose_backend, nbytes
 from .inputs import as_matrix, is_dask, to_host
 from .local import LocalRows
 from .rows import Rows, Step
@@ -32,16 +33,17 @@ class ClusterRows(Rows):
     """Rows in Dask chunks. Every task is a pure function, so Dask can repeat a lost one."""
 
     backend: Backend
-    device: str
-    """What each worker resolves for itself."""
-    flops: float
+    choose: Callable[[Any], Backend]
+    """How each worker finds the device for a chunk."""
     chunks: list[_Chunk]
     n: int
     widths: tuple[int, ...]
     stages: tuple[tuple[Step, tuple[Any, ...], DTypeLike], ...] = ()
 
     @classmethod
-    def of(cls, backend: Backend, device: str, flops: float, *arrays: Any) -> "ClusterRows":
+    def of(
+        cls, backend: Backend, device: str, flops: float, flops32: float, *arrays: Any
+    ) -> "ClusterRows":
         """Rows chunked like the first Dask array, whatever the chunks of the others."""
         import dask.array as da
 
@@ -60,14 +62,20 @@ class ClusterRows(Rows):
             if height
         ]
         widths = tuple(0 if a is None else a.shape[1] for a in arrays)
-        return cls(backend, device, flops / len(chunks), chunks, sum(heights), widths)
+        each = flops / len(chunks), flops32 / len(chunks)
+        choose = partial(choose_backend, device, flops=each[0], flops32=each[1])
+        return cls(backend, choose, chunks, sum(heights), widths)
 
     def reduce(self, local: Callable[[LocalRows], R], merge: Callable[[R, R], R]) -> R:
         from dask import delayed
 
         # Wrapped once, the closure and its constants are one node that all the tasks share.
-        task = delayed(_Task(self.device, self.flops, self.stages, local), traverse=False)
-        parts = [delayed(_Task.run)(task, chunk.index, *chunk.arrays) for chunk in self.chunks]
+        task = delayed(_Task(self.choose, self.stages, local), traverse=False)
+        firsts = accumulate((len(chunk.index) for chunk in self.chunks), initial=0)
+        parts = [
+            delayed(_Task.run)(task, chunk.index, first, *chunk.arrays)
+            for chunk, first in zip(self.chunks, firsts, strict=False)
+        ]
         while len(parts) > 1:
             groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
             parts = [delayed(reduce)(merge, group) for group in groups]
@@ -98,21 +106,23 @@ class ClusterRows(Rows):
 class _Task:
     """What a worker does with one chunk."""
 
-    def __init__(self, device: str, flops: float, stages: Any, local: Callable[..., Any]) -> None:
-        self.device, self.flops, self.stages, self.local = device, flops, stages, local
+    def __init__(self, choose: Callable[..., Any], stages: Any, local: Callable[..., Any]) -> None:
+        self.choose, self.stages, self.local = choose, stages, local
 
-    def run(self, index: range | np.ndarray, *blocks: Any) -> Any:
+    def run(self, index: range | np.ndarray, first: int, *blocks: Any) -> Any:
         arrays = [None if block is None else as_matrix(block, "A chunk") for block in blocks]
-        rows = LocalRows.of(choose_backend(self.device, arrays[0], self.flops), *arrays)
+        rows = LocalRows.of(self.choose(arrays[0]), *arrays)
         rows = replace(rows, index=index, n=len(index))
         for step, constants, dtype in self.stages:
             rows = rows.prepare(step, *constants, dtype=dtype)
-        return self.local(rows)
+        return self.local(replace(rows, first=first))
 
 
-def open_rows(device: str, flops: float, *arrays: Any) -> Rows:
-    """Rows over dense results of `as_matrix`, for a job of about `flops` operations."""
-    backend = choose_backend(device, arrays[0], flops)
+def open_rows(device: str, flops: float, *arrays: Any, flops32: float = 0) -> Rows:
+    """Rows over dense results of `as_matrix`, for a job of about `flops` operations in float64 and
+    `flops32` in float32."""
+    traffic = nbytes(*arrays)
+    backend = choose_backend(device, arrays[0], flops, flops32=flops32, traffic=traffic)
     if any(map(is_dask, arrays)):
-        return ClusterRows.of(backend, device, flops, *arrays)
+        return ClusterRows.of(backend, device, flops, flops32, *arrays)
     return LocalRows.of(backend, *arrays)

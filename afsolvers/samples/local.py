@@ -13,8 +13,9 @@ from afsolvers_backends import Array, Backend, get_backend
 from ..runtime.devices import OnDevice
 from ..runtime.memory import HOST_CACHE, device_budget
 from ..runtime.threads import stop_flag, thread_count, thread_map
-from .inputs import to_host
+from .inputs import float_dtype, to_host
 from .rows import CACHE_ELEMENTS, Rows, Step
+from .stored import Stored
 
 R = TypeVar("R")
 
@@ -34,7 +35,7 @@ class _Stage:
 
 @dataclass
 class LocalRows(Rows):
-    """Rows within this process: host arrays, memory maps or `OnDevice` arrays."""
+    """Rows within this process: host arrays, memory maps, `Stored` or `OnDevice` arrays."""
 
     backend: Backend
     arrays: tuple[Any, ...]
@@ -46,6 +47,8 @@ class LocalRows(Rows):
     """Steps of `prepare` whose results were too large to keep."""
     originals: tuple[Any, ...] | None = None
     """`arrays` as they were before any upload."""
+    first: int = 0
+    """Where these rows begin among a cluster's, when they are one of its chunks."""
 
     @classmethod
     def of(cls, backend: Backend, *arrays: Any) -> "LocalRows":
@@ -57,7 +60,7 @@ class LocalRows(Rows):
         widths = tuple(0 if a is None else a.shape[1] for a in arrays)
         n, originals = arrays[0].shape[0], arrays
         if not backend.on_host:
-            hosted = [a for a in arrays if isinstance(a, np.ndarray)]
+            hosted = [a for a in arrays if isinstance(a, np.ndarray | Stored)]
             if _fits(backend, n * sum(a.shape[1] for a in hosted), 8):
                 with backend.activate():
                     arrays = tuple(_resident(backend, a) for a in arrays)
@@ -99,10 +102,16 @@ class LocalRows(Rows):
     def _store(self, dtypes: Sequence[np.dtype | None]) -> tuple[Any, ...]:
         xp, height = self.backend, self.height(CACHE_ELEMENTS)
         if not xp.on_host:
-            parts = zip(*self.blocks(None, height), strict=True)
-            joined = [None if p[0] is None else xp.concatenate(p, 0) for p in parts]
-            xp.evaluate(*(a for a in joined if a is not None))
-            return tuple(None if a is None else OnDevice(xp, a) for a in joined)
+            wholes = [
+                None if dtype is None else xp.full((self.n, width), 0, dtype)
+                for width, dtype in zip(self.widths, dtypes, strict=True)
+            ]
+            for i, blocks in enumerate(self.blocks(None, height)):
+                wholes = [
+                    None if whole is None else xp.put_rows(whole, i * height, block)
+                    for whole, block in zip(wholes, blocks, strict=True)
+                ]
+            return tuple(None if a is None else OnDevice(xp, a) for a in wholes)
         stored = tuple(
             None if dtype is None else np.empty((self.n, width), dtype)
             for width, dtype in zip(self.widths, dtypes, strict=True)
@@ -214,6 +223,10 @@ class LocalRows(Rows):
         a = (self.originals or self.arrays)[array]
         if a is None:
             return None
+        if isinstance(a, Stored):
+            alone = LocalRows(get_backend("numpy"), (a,), self.n, a.shape[1:], self.index)
+            parts = [block[:, columns] for (block,) in alone.blocks(None, a.height)]
+            return np.concatenate(parts, dtype=np.float64)
         xp, a = (a.backend, a.array) if isinstance(a, OnDevice) else (get_backend("numpy"), a)
         with xp.activate():
             if isinstance(where := self.where(), slice):
@@ -222,15 +235,21 @@ class LocalRows(Rows):
                 block = xp.take(xp.take(a, columns, 1), where, 0)
             return np.asarray(xp.download(block)[0], np.float64)
 
-    def first_not_finite(self) -> tuple[int, int, str] | None:
-        """The array, column and kind of the first NaN or infinity."""
-        host = self.on_host()
+    def worst_value(self, count: int) -> tuple[float, int, int, float]:
+        """The magnitude, array, column and value of the first NaN or infinity in the first `count`
+        arrays, or else of their largest entry."""
+        host, worst = self.on_host(), (-1.0, 0, 0, 0.0)
         for blocks in host.blocks(np.float64, host.height(CACHE_ELEMENTS)):
-            for array, block in enumerate(blocks):
-                if block is not None and not np.isfinite(block).all():
-                    row, column = np.argwhere(~np.isfinite(block))[0]
-                    return array, int(column), "NaN" if np.isnan(block[row, column]) else "infinity"
-        return None
+            for array, block in enumerate(blocks[:count]):
+                if block is None:
+                    continue
+                sizes = np.nan_to_num(np.abs(block), nan=np.inf, posinf=np.inf)
+                row, column = np.unravel_index(sizes.argmax(), sizes.shape)
+                if sizes[row, column] > worst[0]:
+                    worst = sizes[row, column], array, int(column), block[row, column]
+            if worst[0] == np.inf:
+                break
+        return worst
 
 
 def upload_constants(xp: Backend, constants: Sequence[Any], dtype: DTypeLike) -> list[Any]:
@@ -264,11 +283,15 @@ def _fits(backend: Backend, elements: int, itemsize: int) -> bool:
 
 
 def _resident(xp: Backend, a: Any) -> Any:
-    if not isinstance(a, np.ndarray):
+    if not isinstance(a, np.ndarray | Stored) or not (xp.has_float64 or a.dtype == np.float32):
         return a
-    if a.dtype == np.float32:
-        return OnDevice(xp, xp.upload(a, np.float32))
-    return OnDevice(xp, xp.upload(a, np.float64)) if xp.has_float64 else a
+    dtype = float_dtype(a)
+    if isinstance(a, np.ndarray):
+        return OnDevice(xp, xp.upload(a, dtype))
+    whole = xp.full(a.shape, 0, dtype)
+    for start in range(0, a.shape[0], a.height):
+        whole = xp.put_rows(whole, start, xp.upload(a[start : start + a.height], dtype))
+    return OnDevice(xp, whole)
 
 
 def _able(xp: Backend, dtype: DTypeLike) -> Backend:

@@ -6,12 +6,16 @@ memory maps, folds and, through `cluster.py`, Dask.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from afsolvers_backends import Array, Backend
+
+from .frames import ColumnError
 
 if TYPE_CHECKING:
     from .local import LocalRows
@@ -73,8 +77,15 @@ class Rows(ABC):
 
     def require_finite(self, names: Sequence[str], noun: str = "column") -> NoReturn:
         """Name the value that made a pass's sums NaN or infinite."""
-        found = self.reduce(lambda rows: rows.first_not_finite(), lambda a, b: a or b)
-        if found is None:
-            raise ValueError(f"{names[0]} has values too large for their squares to be summed.")
-        array, column, kind = found
-        raise ValueError(f"Input {names[array]} contains {kind} in {noun} {column}.")
+        worse = partial(max, key=itemgetter(0))
+        _, array, column, value = self.reduce(lambda rows: rows.worst_value(len(names)), worse)
+        raise not_finite(names[array], column, value, noun)
+
+
+def not_finite(name: str, column: int, value: float, noun: str = "column") -> ColumnError:
+    """The error for a value that is NaN or infinite, or that overflows when squared."""
+    if np.isfinite(value):
+        fault = f"{name} has values too large for their squares to be summed,"
+    else:
+        fault = f"Input {name} contains {'NaN' if np.isnan(value) else 'infinity'}"
+    return ColumnError(fault + " in {}.", name, column, noun)
