@@ -8,6 +8,7 @@ makes transfers of C-ordered data plain copies.
 import ctypes
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
@@ -19,7 +20,7 @@ from numpy.typing import DTypeLike
 from . import opencl
 from .array_api import PIECE
 from .hardware import Hardware, cuda_hardware
-from .host import HostFactorizations
+from .host import HOST, HostFactorizations
 from .protocol import Array, DeviceError, Formula
 
 try:
@@ -294,8 +295,13 @@ class ArrayFireBackend(HostFactorizations):
     @cache  # noqa: B019 (a backend lives as long as its process)
     def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
         def fused(*operands: Array | float) -> tuple[Array, ...]:
-            results = formula(self, *operands)  # ArrayFire's own compiler joins the operations
-            self.evaluate(*results)
+            results = formula(self, *operands)
+            # ArrayFire's own compiler makes one kernel of the lazy results of one shape and type.
+            alike = defaultdict(list)
+            for result in dict.fromkeys(results):
+                alike[result.shape, result.dtype].append(result.raw)
+            for group in alike.values():
+                af.eval(*group)
             return results
 
         return fused
@@ -311,7 +317,7 @@ class ArrayFireBackend(HostFactorizations):
 
     def sign(self, a: Array) -> Array:
         # `af.sign` is the sign bit.
-        return self.astype(a > 0.0, a.dtype) - self.astype(a < 0.0, a.dtype)
+        return _apply(lambda x: (x > 0).as_type(x.dtype()) - (x < 0).as_type(x.dtype()), a)
 
     def abs(self, a: Array) -> Array:
         return _apply(af.abs, a)
@@ -350,6 +356,23 @@ class ArrayFireBackend(HostFactorizations):
             for part in (nodes, nodes[1:])
         )
         return left + (position - cell) * (right - left)
+
+
+class ArrayFireCPU(ArrayFireBackend):
+    """The "cpu" platform. Its own versions of these operations are slower than the
+    host's compiled loops with a copy each way."""
+
+    def __init__(self, index: int = 0) -> None:
+        super().__init__("cpu", index)
+
+    def tanh(self, a: Array) -> Array:
+        return self.upload(HOST.tanh(*self.download(a)), a.dtype)
+
+    def histogram(self, a: Array, bins: int) -> Array:
+        return self.upload(HOST.histogram(self.download(a)[0], bins), a.dtype)
+
+    def interpolate(self, table: Array, a: Array) -> Array:
+        return self.upload(HOST.interpolate(*self.download(table, a)), a.dtype)
 
 
 def _flat_cells(position: Matrix, bins: int) -> Any:

@@ -83,7 +83,7 @@ def _formula(xp: Backend, a: Array, limit: Array, b: Array, rate: float) -> tupl
     bounded = xp.minimum(xp.maximum(-b, -limit), np.inf)
     smooth = xp.log(1 + xp.exp(a)) / xp.sqrt(2 - xp.tanh(b)) + 1 / (3 + b * b)
     chosen = xp.where(limit < np.inf, limit * 0.0, xp.where(a >= b, -1e-3, a))
-    return shrunk, bounded, smooth, chosen, 2 * b
+    return shrunk, bounded, smooth, chosen, 2 * b, shrunk - a, shrunk, a
 
 
 def fusion(t: Trial) -> None:

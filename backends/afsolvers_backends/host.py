@@ -65,7 +65,7 @@ class HostBackend(NumPyBackend):
         return out
 
 
-_HOST = HostBackend()
+HOST = HostBackend()
 
 
 class HostFactorizations:
@@ -75,12 +75,12 @@ class HostFactorizations:
     download: Callable[..., list[np.ndarray]]
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
-        values, vectors = _HOST.eigh(*self.download(a))
+        values, vectors = HOST.eigh(*self.download(a))
         return self.upload(values, a.dtype), self.upload(vectors, a.dtype)
 
     def cholesky(self, a: Array) -> Array:
-        return self.upload(_HOST.cholesky(*self.download(a)), a.dtype)
+        return self.upload(HOST.cholesky(*self.download(a)), a.dtype)
 
     def solve_triangular(self, lower: Array, b: Array, *, transposed: bool = False) -> Array:
-        x = _HOST.solve_triangular(*self.download(lower, b), transposed=transposed)
+        x = HOST.solve_triangular(*self.download(lower, b), transposed=transposed)
         return self.upload(x, b.dtype)

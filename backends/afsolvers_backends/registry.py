@@ -39,27 +39,27 @@ _HOST_LIBRARIES = {
 
 
 def _arrayfire() -> Any:
-    return import_module(".arrayfire", __package__).ArrayFireBackend
+    return import_module(".arrayfire", __package__)
 
 
 # In the order of preference.
 _BUILT_IN: dict[str, Factory] = {
-    "arrayfire:cuda": lambda index: _arrayfire()("cuda", index),
-    "arrayfire:opencl": lambda index: _arrayfire()("opencl", index),
+    "arrayfire:cuda": lambda index: _arrayfire().ArrayFireBackend("cuda", index),
+    "arrayfire:opencl": lambda index: _arrayfire().ArrayFireBackend("opencl", index),
     "cupy": CuPyBackend,
     "torch:cuda": partial(TorchBackend, "cuda"),
     "torch:mps": partial(AppleBackend, "mps"),
     "numpy": HostBackend,
-    "arrayfire:cpu": lambda index: _arrayfire()("cpu", index),
+    "arrayfire:cpu": lambda index: _arrayfire().ArrayFireCPU(index),
     "torch:cpu": partial(TorchBackend, "cpu"),
 }
 _LOCATE: dict[str, Callable[[Any], str | None]] = {
-    "arrayfire": lambda data: _arrayfire().locate(data),
+    "arrayfire": lambda data: _arrayfire().ArrayFireBackend.locate(data),
     "cupy": CuPyBackend.locate,
     "torch": TorchBackend.locate,
 }
 _CURRENT: dict[str, Callable[[], int]] = {
-    "arrayfire:cuda": lambda: _arrayfire().current("cuda"),
+    "arrayfire:cuda": lambda: _arrayfire().ArrayFireBackend.current("cuda"),
     "cupy": lambda: import_module("cupy").cuda.runtime.getDevice(),
     "torch:cuda": lambda: import_module("torch").cuda.current_device(),
 }
