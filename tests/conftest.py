@@ -47,6 +47,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("known_device", ["numpy", *skipped])
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"device", "cupy"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("device")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

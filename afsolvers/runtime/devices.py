@@ -12,7 +12,7 @@ from afsolvers_backends import Array, Backend, DeviceError, answers_to, best_gpu
 from .threads import thread_count
 
 # Nominal figures, not timings, so that the same job always gets the same plan.
-_CORE = 3e10  # float64 operations a second in one core's matrix products, with AVX2
+_CORE = 4e10  # float64 operations a second in one core's matrix products, with AVX2
 _CORE_BANDWIDTH, _HOST_BANDWIDTH = 1e10, 5e10  # bytes a second; a few cores fill the memory bus
 _LANE = 2.4e9  # operations a second in one lane of a GPU: a multiply-add at a sustained 1.2 GHz
 _DISCRETE_LANES, _INTEGRATED_LANES = 2560, 512  # modest GPUs, for those that don't say

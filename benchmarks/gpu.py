@@ -1,0 +1,330 @@
+"""The tests and benchmarks on a GPU in under 8 minutes: python benchmarks/gpu.py [--out FILE]
+
+It runs from a checkout, with the required packages, pytest, and CuPy or torch. At full size it
+needs about 32 GB on the host; --scale 0.5 halves every dimension. To rehearse it without a GPU, add
+--device torch:cpu --scale 0.03. It exits with 1 if a test fails or a benchmark doesn't finish.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[1:1] = [str(ROOT), str(ROOT / "backends")]
+
+import numpy as np  # noqa: E402
+from sklearn import decomposition, linear_model  # noqa: E402
+
+from afsolvers import EFICA, DeviceError, ElasticNet, ElasticNetCV  # noqa: E402
+from afsolvers.runtime.devices import rates  # noqa: E402
+from afsolvers_backends import best_gpu, get_backend  # noqa: E402
+from measure import best_time, describe_machine, header, row, seconds  # noqa: E402
+from regression_jobs import Job, autoregressive  # noqa: E402
+
+HIMALAYA = {"cupy": "cupy", "torch:cuda": "torch_cuda", "numpy": "numpy"}
+"""Its names for our devices."""
+
+
+def warm_time(run: Callable[[], Any]) -> tuple[float, Any]:
+    """The faster of two runs, since the first compiles. The GPU's memory is then released."""
+    try:
+        return best_time(run, np.inf, 2)
+    finally:
+        if "cupy" in sys.modules:
+            with suppress(RuntimeError):  # it is installed, but has no device
+                sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
+
+
+def report(name: str, run: Callable[[], Any], judge: Callable[[Any], str]) -> Any:
+    """Add a table's row for one contender, and return its result."""
+    took, result = warm_time(run)
+    row(name, seconds(took), judge(result))
+    return result
+
+
+def report_on_cpu(name: str, fit: Callable[[int], Any], total: int, some: int) -> None:
+    """Add the time that `fit(total)` would take, from two runs on fewer targets."""
+    counts = max(some // 4, 1), min(max(some, 2), total)
+    fit(1)  # compiles
+    few, more = (best_time(partial(fit, count), 0)[0] for count in counts)
+    took = more + max(more - few, 0) * (total - counts[1]) / (counts[1] - counts[0])
+    row(f"{name}, extrapolated from {counts[0]} and {counts[1]} targets", seconds(took), "")
+
+
+def report_peer(name: str, run: Callable[[], Any], judge: Callable[[Any], str]) -> None:
+    """As `report`, for others' code, whose failure is not ours."""
+    try:
+        report(name, run, judge)
+    except Exception as error:
+        row(name, "failed", repr(error)[:100])
+
+
+def scaled(scale: float, *sizes: int) -> list[int]:
+    return [max(int(size * scale), 8) for size in sizes]
+
+
+def plain_fista(job: Job, iterations: int) -> np.ndarray:
+    import cupy as xp
+
+    X, Y = xp.asarray(job.X), xp.asarray(job.Y)
+    X, Y = X - X.mean(0), Y - Y.mean(0)
+    gram, cross = X.T @ X / len(X), X.T @ Y / len(X)
+    step = 1 / xp.linalg.eigvalsh(gram)[-1]
+    l1, l2 = job.alphas[0] * job.l1_ratio * step, job.alphas[0] * (1 - job.l1_ratio) * step
+    b = ahead = xp.zeros_like(cross)
+    for i in range(iterations):
+        pull = ahead + step * (cross - gram @ ahead)
+        b, previous = (pull - xp.clip(pull, -l1, l1)) / (1 + l2), b
+        ahead = b + i / (i + 3) * (b - previous)
+    return b.get().T
+
+
+def plain_fastica(X: np.ndarray) -> np.ndarray:
+    import cupy as xp
+
+    def inverse_root(matrix: Any) -> Any:
+        values, vectors = xp.linalg.eigh(matrix)
+        return vectors / xp.sqrt(values) @ vectors.T
+
+    Z = xp.asarray(X)
+    Z = Z - Z.mean(0)
+    whitening = inverse_root(Z.T @ Z / len(Z))
+    Z, W = Z @ whitening, xp.eye(len(whitening))
+    for _ in range(200):
+        g = xp.tanh(Z @ W.T)
+        new = g.T @ Z / len(Z) - (1 - (g * g).mean(0))[:, None] * W
+        W, previous = inverse_root(new @ new.T) @ new, W
+        if 1 - xp.abs((W * previous).sum(1)).min() < 1e-4:
+            break
+    return (W @ whitening).get()
+
+
+def regression(devices: list[str], scale: float) -> None:
+    X, Y = autoregressive(*scaled(scale, 100_000, 4000, 4000), 0.7)
+    Y /= Y.std(0)
+    top = Job.of(X, Y[:, :16], 0.5, 5e-3)
+    job, alpha = Job(X, Y, 0.5, top.alphas), top.alphas[0]
+    exact = ElasticNet(alpha, tol=1e-11, device=devices[0]).fit(X, top.Y)
+    lowest = top.bounds(exact.coef_)[1]  # a dual bound holds whoever found it
+
+    def above(coefs: np.ndarray) -> str:
+        return f"{(top.bounds(coefs[:16])[0] / lowest - 1).max():.0e}"
+
+    def certified(model: ElasticNet) -> str:
+        return f"{above(model.coef_)}; {model.converged_.mean():.0%} certified"
+
+    header(f"ElasticNet, {job.shape}", "time", "above the optimum, on 16 targets")
+    for device in devices:
+        report(device, partial(ElasticNet(alpha, device=device).fit, X, Y), certified)
+    if "cupy" in devices:
+        for count in (25, 50, 100, 200, 400):  # the targets are independent, so 16 tell enough
+            with suppress(MemoryError):
+                if float(above(plain_fista(top, count))) <= 1e-6:
+                    break
+        report_peer(f"plain CuPy FISTA, {count} steps", partial(plain_fista, job, count), above)
+    for name, model in (
+        ("scikit-learn", linear_model.ElasticNet(alpha, precompute=True, tol=1e-6)),
+        ("numpy", ElasticNet(alpha, device="numpy")),
+    ):
+        report_on_cpu(name, lambda k, m=model: m.fit(X, Y[:, :k]), Y.shape[1], Y.shape[1] // 16)
+
+
+def separation(devices: list[str], scale: float) -> None:
+    (n, d), rng = scaled(scale, 2_000_000, 256), np.random.default_rng(0)
+    mixing = rng.standard_normal((d, d))
+    X = rng.laplace(size=(n, d)) @ mixing.T
+
+    def interference(unmixing: np.ndarray) -> str:
+        power = (unmixing @ mixing) ** 2
+        return f"{10 * np.log10((power.sum(1) / power.max(1) - 1).mean()):.1f} dB"
+
+    header(f"EFICA, {n:,} x {d}", "time", "ISR")
+    for device in devices:
+        model = EFICA(random_state=0, device=device)
+        report(device, lambda m=model: m.fit(X).components_, interference)
+    if "cupy" in devices:
+        report_peer("plain CuPy FastICA", partial(plain_fastica, X), interference)
+    for name, model in (
+        ("numpy", EFICA(random_state=0, device="numpy")),
+        ("scikit-learn", decomposition.FastICA(whiten_solver="eigh", random_state=0)),
+    ):
+        model.fit(X[: n // 100 + 100 * d])  # compiles
+        took, _ = best_time(partial(model.fit, X), 0)
+        row(name, seconds(took), interference(model.components_))
+
+
+def median_alpha(model: Any) -> str:
+    return f"{np.median(model.alpha_):.3g}"
+
+
+def cross_validation(devices: list[str], scale: float) -> None:
+    n, p, k = scaled(scale, 10_000, 1000, 20_000)
+    X, Y = autoregressive(n, p, k, 0.7)
+    header(f"ElasticNetCV of 20 alphas, {n:,} x {p:,} x {k:,}", "time", "median alpha")
+    for device in devices:
+        report(device, partial(ElasticNetCV(alphas=20, device=device).fit, X, Y), median_alpha)
+    ours = ElasticNetCV(alphas=20, device="numpy")
+    report_on_cpu("numpy", lambda count: ours.fit(X, Y[:, :count]), k, k // 50)
+    peer = linear_model.ElasticNetCV(alphas=np.geomspace(1, 1e-3, 20), precompute=True, n_jobs=-1)
+    report_on_cpu("scikit-learn", lambda count: [peer.fit(X, y) for y in Y.T[:count]], k, 4)
+
+
+def ridge(devices: list[str], scale: float) -> None:
+    for sizes in ((6000, 1500, 5000), (1200, 6000, 5000)):
+        n, p, k = scaled(scale, *sizes)
+        X, Y = (a.astype(np.float32) for a in autoregressive(n, p, k, 0.7))
+        alphas = np.geomspace(1e2, 1e-3, 20)
+        header(f"Ridge CV of 20 alphas, {n:,} x {p:,} x {k:,}, float32", "time", "median alpha")
+        for device in (*devices, "numpy"):
+            model = ElasticNetCV(alphas=alphas, l1_ratio=0, device=device)
+            report(device, partial(model.fit, X, Y), median_alpha)
+            if device in HIMALAYA and find_spec("himalaya"):
+                run = partial(himalaya_alphas, X, Y, alphas * n, device)
+                report_peer(f"himalaya, {device}", run, lambda a, n=n: f"{np.median(a) / n:.3g}")
+
+
+def himalaya_alphas(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, device: str) -> np.ndarray:
+    from himalaya.backend import set_backend
+    from himalaya.kernel_ridge import KernelRidgeCV
+    from himalaya.ridge import RidgeCV
+
+    backend, estimator = (
+        set_backend(HIMALAYA[device]),
+        RidgeCV if len(X) > len(X.T) else KernelRidgeCV,
+    )
+    return backend.to_numpy(
+        estimator(alphas=alphas, cv=5, fit_intercept=True).fit(X, Y).best_alphas_
+    )
+
+
+def crossover(devices: list[str], scale: float) -> None:
+    """What `device="auto"` assumes of each device, and where one overtakes NumPy."""
+    header("GFLOP/s in products", "float32", "assumed", "float64", "assumed")
+    for xp in map(get_backend, devices):
+        (size,), cells = scaled(scale, 4096), []
+        for dtype in ("float32", "float64")[: 1 + xp.has_float64]:
+            with xp.activate():
+                a = xp.upload(np.ones((size, size)), dtype)
+                took, _ = warm_time(lambda xp=xp, a=a: xp.download(xp.sum(xp.matmul(a, a), 0)))
+            cells += [2 * size**3 / took, getattr(rates(xp), dtype)]
+        row(xp.name, *(f"{cell / 1e9:,.0f}" for cell in cells))
+    header("ElasticNet", "numpy", *devices, '"auto" takes')
+    for sizes in ((10_000, 300, 10), (10_000, 500, 500), (50_000, 1000, 1000)):
+        job = Job.of(*autoregressive(*scaled(scale, *sizes), 0.7), 0.5, 5e-3)
+        fits = [
+            partial(ElasticNet(job.alphas[0], device=name).fit, job.X, job.Y)
+            for name in ("numpy", *devices, "auto")
+        ]
+        row(job.shape, *(seconds(warm_time(fit)[0]) for fit in fits[:-1]), fits[-1]().device_)
+    print()
+    describe_machine(["torch", "cupy-cuda12x", "cupy-cuda13x", "himalaya"])
+
+
+BENCHMARKS = {f.__name__: f for f in (regression, separation, cross_validation, ridge, crossover)}
+TESTS = {
+    "backend tests": ["tests/test_conformance.py", "tests/test_devices.py", "tests/test_cupy.py"],
+    "solver tests": ["-k", "not dask", "-m", "device", "tests/ica", "tests/elastic_net"],
+}
+SECONDS = {
+    "backend tests": 45,
+    "regression": 110,
+    "separation": 100,
+    "cross_validation": 70,
+    "ridge": 45,
+    "crossover": 30,
+    "solver tests": 55,
+}
+"""The parts, the most valuable first. Time that one doesn't use passes to the next."""
+
+
+def run_part(name: str, options: list[str], scale: float, limit: float) -> tuple[str, bool]:
+    """A part's text and whether it passed. In a process of its own, it can't cost the others."""
+    if name in TESTS:
+        command = ["-m", "pytest", "-v", "--tb=short", "--color=no", *TESTS[name]]
+    else:
+        command = [__file__, "--scale", str(scale), "--part", name]
+    try:
+        done = subprocess.run(
+            [sys.executable, "-u", *command, *options],
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=limit,
+        )
+        output, passed, ending = done.stdout, done.returncode == 0, ""
+    except subprocess.TimeoutExpired as stopped:
+        # Tests run for as long as there is time.
+        output, passed, ending = (
+            stopped.stdout or b"",
+            name in TESTS,
+            f"Stopped after {limit:.0f} s.",
+        )
+    text = output.decode(errors="replace")
+    if name in TESTS:
+        outcomes = Counter(re.findall(r"^tests\S+::.* (PASSED|FAILED|ERROR|SKIPPED)\b", text, re.M))
+        passed = passed and "PASSED" in outcomes and not {"FAILED", "ERROR"} & set(outcomes)
+        details = "".join(line for line in text.splitlines(True) if " PASSED" not in line)
+        text = ", ".join(f"{count} {outcome.lower()}" for outcome, count in outcomes.items())
+        text = f"\n{text}.\n" + ("" if passed else f"\n```\n{details}```\n")
+    return f"{text}\n{ending}".rstrip(), passed
+
+
+def present_gpus() -> list[str]:
+    """CuPy's and torch's CUDA devices, or else any GPU."""
+    found = []
+    for name in ("cupy", "torch:cuda"):
+        with suppress(DeviceError):
+            found.append(get_backend(name).name)
+    return found or [gpu.name for gpu in [best_gpu()] if gpu]
+
+
+def main() -> int:
+    began = time.monotonic()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", action="append", help="by default cupy and torch:cuda")
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--out", type=Path, default=Path("gpu-results.md"))
+    parser.add_argument("--part", choices=BENCHMARKS, help="run one benchmark, and print it")
+    args = parser.parse_args()
+    try:
+        devices = [get_backend(name).name for name in args.device or present_gpus()]
+    except (DeviceError, ValueError) as error:
+        parser.error(str(error))
+    if not devices:
+        parser.error("No GPU works here. `python -m afsolvers` says why.")
+    if args.part:
+        warnings.simplefilter("ignore")
+        BENCHMARKS[args.part](devices, args.scale)
+        return 0
+    options, failed, allowed = [f"--device={name}" for name in devices], [], 0
+    with args.out.open("w", encoding="utf-8") as out:
+
+        def write(text: str) -> None:
+            for file in (out, sys.stdout):
+                print(text, file=file, flush=True)
+
+        write(f"# afsolvers at scale {args.scale:g}, {time.strftime('%Y-%m-%d')}\n")
+        write("\n".join(f"- {name}: {get_backend(name).description}" for name in devices))
+        for name, share in SECONDS.items():
+            allowed += share
+            text, passed = run_part(name, options, args.scale, began + allowed - time.monotonic())
+            write(f"\n## {name.replace('_', ' ').capitalize()}\n{text}")
+            failed += [] if passed else [name]
+        write(f"\nFailed: {', '.join(failed)}." if failed else "\nNothing failed.")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
