@@ -49,8 +49,13 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    def applies(item):
+        only = item.get_closest_marker("only_on")
+        return only is None or item.callspec.params["device"].startswith(only.args[0])
+
+    items[:] = filter(applies, items)
     for item in items:
-        if {"device", "cupy"} & set(getattr(item, "fixturenames", ())):
+        if "device" in getattr(item, "fixturenames", ()):
             item.add_marker("device")
 
 

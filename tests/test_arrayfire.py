@@ -7,21 +7,19 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from afsolvers import DeviceError, Whitening
+from afsolvers import Whitening
 from afsolvers.runtime.devices import OnDevice
 from afsolvers.samples.local import LocalRows
 from afsolvers_backends import get_backend
 from afsolvers_backends.conformance import Trial, reductions
 
+pytestmark = pytest.mark.only_on("arrayfire")
 
-@pytest.fixture(params=["arrayfire:cpu", "arrayfire:opencl"])
-def xp(request):
-    try:
-        backend = get_backend(request.param)
-    except DeviceError as error:
-        pytest.skip(str(error))
-    with backend.activate():
-        yield backend
+
+@pytest.fixture
+def xp(device):
+    with get_backend(device).activate():
+        yield get_backend(device)
 
 
 @pytest.fixture

@@ -11,13 +11,14 @@ from afsolvers.runtime.devices import choose_backend
 from afsolvers_backends import get_backend
 from large import mapped
 
+pytestmark = pytest.mark.only_on("cupy")
+
 
 @pytest.fixture
-def cupy():
-    try:
-        return get_backend("cupy").xp
-    except DeviceError as error:
-        pytest.skip(str(error))
+def cupy(device):
+    if device != "cupy":
+        pytest.skip("these tests choose among CuPy's devices for themselves")
+    return get_backend(device).xp
 
 
 @pytest.fixture

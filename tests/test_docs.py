@@ -55,6 +55,8 @@ def test_pages(path):
 
 @files("examples/*.py")
 def test_scripts(path):
+    for package in re.findall(r"^(?:import|from) (\w+)", path.read_text("utf-8"), re.M):
+        pytest.importorskip(package)
     subprocess.run([sys.executable, path], check=True)
 
 

@@ -24,7 +24,8 @@ def run_with_callee(folder, value, **variables):
     """The value that compiled code returns, and whether that code came from the cache."""
     callee = f"from numba import njit\nvalue = njit(lambda: {value})\n"
     (folder / "callee.py").write_text(callee)
-    (folder / "caller.py").write_text(CALLER)
+    if not (folder / "caller.py").exists():
+        (folder / "caller.py").write_text(CALLER)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
     command = [sys.executable, "-B", "-c", "import caller"]
     return subprocess.check_output(command, cwd=folder, env=environment, text=True).split()
