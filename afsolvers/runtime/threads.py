@@ -141,16 +141,19 @@ def _run(
         _current.mode = _Mode(stop=stop)
         set_own_count(blas_threads)
         work()
+        ended.append(None)
 
     finished: SimpleQueue[None] = SimpleQueue()
-    running = 0
+    ended: list[None] = []  # Ctrl-C can lose an item taken from `finished`, but none of these
+    started = 0
     try:
         for _ in range(helpers):
             workers.start(help_out, finished)
-            running += 1
+            started += 1
         if join:
             with _InMode(_current.mode._replace(stop=stop)):
                 work()
+        running = started
         while running and not errors:
             with suppress(Empty):
                 finished.get(timeout=_POLL)
@@ -160,9 +163,8 @@ def _run(
     except BaseException:
         stop[0] = 1
         deadline = time.monotonic() + _GRACE
-        with suppress(Empty):
-            for _ in range(running):
-                finished.get(timeout=max(deadline - time.monotonic(), 0))
+        while len(ended) < started and time.monotonic() < deadline:
+            time.sleep(1e-3)
         raise
     return results
 
