@@ -1,7 +1,5 @@
 """Tables with named columns: those of pandas, polars, Arrow and Dask."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,21 +42,27 @@ class ColumnError(ValueError):
         return self.template.format(_label(self.noun, self.position, self.names))
 
 
-@contextmanager
-def naming_columns(**inputs: Any) -> Iterator[None]:
+class naming_columns:
     """Within `naming_columns(X=X, y=y)`, a fault found in a table gives its column's name."""
-    try:
-        yield
-    except ColumnError as error:
-        error.names = column_names(inputs.get(error.source)) or error.names
-        raise
+
+    def __init__(self, **inputs: Any) -> None:
+        self.inputs = inputs
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ColumnError):
+            error.names = column_names(self.inputs.get(error.source)) or error.names
 
 
 def frame_values(frame: Any, names: list[Any], name: str) -> Any:
-    """A table's numbers as an array, or a pandas frame as it is if its types are all numeric."""
+    """A table's numbers as an array. A pandas frame of sparse or nullable numbers stays a frame."""
     if hasattr(frame, "iloc"):
-        if all(dtype.kind in "fiub" for dtype in set(frame.dtypes)):
-            return frame
+        dtypes = set(frame.dtypes)
+        if dtypes and all(dtype.kind in "fiub" for dtype in dtypes):
+            plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+            return frame.to_numpy(np.result_type(*dtypes)) if plain else frame
         columns = (column for _, column in frame.items())
     elif library_of(frame) == "pyarrow":
         columns = frame.columns
