@@ -15,7 +15,8 @@ Array: TypeAlias = Any
 It has `shape` and a NumPy `dtype`. `+ - * /`, `< <= > >=` and unary minus work between arrays of
 one dtype, broadcasting axes of length 1, and with Python numbers, which keep the dtype. A
 comparison gives a mask for `where`. An augmented assignment may or may not work in place, so it is
-only for arrays that the caller made.
+only for arrays that the caller made. Arithmetic and sums pass NaN on; `max`, `maximum`, `minimum`
+and `sign` need not.
 """
 
 Formula: TypeAlias = Callable[..., tuple[Array, ...]]

@@ -174,6 +174,9 @@ class TorchBackend(ArrayApiBackend):
     def minimum(self, a: Array, b: Array | float) -> Array:
         return self.xp.clamp(a, max=b)
 
+    def sign(self, a: Array) -> Array:
+        return Matrix(a.raw.sign())  # the namespace's takes two more kernels, to pass NaN on
+
     def _count(self, cells: Array, size: int) -> Array:
         # Unlike `bincount`, this doesn't wait for the device to find the largest cell.
         counts = cells.raw.new_zeros(size)

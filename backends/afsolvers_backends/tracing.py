@@ -67,7 +67,7 @@ class Trace:
         return Symbol(self, name, ctype, sources)
 
     where = _function("{0} ? {1} : {2}")
-    # C's fmax and fmin would hide NaN.
+    # As in NumPy, NaN is passed on. C's fmax and fmin would hide it.
     maximum = _function("{0} > {1} || {0} != {0} ? {0} : {1}")
     minimum = _function("{0} < {1} || {0} != {0} ? {0} : {1}")
     sign = _function("T(({0} > 0) - ({0} < 0))")
