@@ -14,6 +14,8 @@ import numpy as np
 
 _MEMORY = 10
 _LONGEST_STEP = 0.4  # of any row, in radians
+_SHORTEST_STEP = 1e-6  # below this, float32 passes change the gradient only by their rounding
+_LEAST_COSINE = 1e-3  # of a step with its change of gradient; the recursion divides by it
 
 _History: TypeAlias = deque[tuple[np.ndarray, np.ndarray, float]]
 
@@ -66,8 +68,10 @@ def descend(
                 break
             yield point
             step = step * max(before / (before - after), 0.1)
-        if after > before:
-            history.append((step, trial.gradient - point.gradient, after - before))
+        change, length = trial.gradient - point.gradient, np.linalg.norm(step)
+        least = _LEAST_COSINE * length * np.linalg.norm(change)
+        if length > _SHORTEST_STEP and after - before > least:
+            history.append((step, change, after - before))
         point = trial
         yield point
 

@@ -1,8 +1,8 @@
 """Data beyond the device, the memory or the machine, and the counts that would slow a GPU."""
 
 import _thread
+import itertools
 import os
-import threading
 
 import numpy as np
 import pytest
@@ -78,14 +78,21 @@ def test_a_covariance_beyond_memory_is_refused():
         EFICA(2).fit(np.broadcast_to(np.float32(1), (10, 5_000_000)))
 
 
-def test_ctrl_c_leaves_the_earlier_fit(laplace):
+@pytest.mark.parametrize("passes", [1, 3])
+def test_ctrl_c_leaves_the_earlier_fit(laplace, monkeypatch, passes):
     X = laplace[0]
     model = EFICA(random_state=0).fit(X)
-    before, timer = model.components_, threading.Timer(0.2, _thread.interrupt_main)
+    before, count, total = dict(vars(model)), itertools.count(), local.LocalRows.sum
+
+    def interrupting(self, *arguments, **options):
+        if next(count) == passes:
+            _thread.interrupt_main()
+        return total(self, *arguments, **options)
+
+    monkeypatch.setattr(local.LocalRows, "sum", interrupting)
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
-        model.set_params(tol=1e-300, max_iter=10**9, fun="exp1").fit(np.tile(X, (40, 1)))
-    assert model.components_ is before
+        model.fit(np.tile(X[:, :3], (40, 1)))
+    assert all(value is before[name] for name, value in vars(model).items())
 
 
 def test_dask_equals_memory_and_stays_lazy(client, device):

@@ -36,6 +36,7 @@ def test_as_much_information_is_removed_as_by_the_peers(device, dataset, name):
 
 
 def test_image_patches_give_sparse_components(device):
+    pytest.importorskip("PIL")  # reads scikit-learn's photographs
     X = image_patches(10_000, 5)
     model = EFICA(device=device, random_state=0).fit(X)
     sources = model.transform(X)

@@ -1,6 +1,7 @@
 """Each stage against an independent oracle."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -153,6 +154,16 @@ def test_a_rejected_step_keeps_the_statistics_of_the_kept_row():
     first, rejected, accepted = itertools.islice(descend(np.array([[0.01]]), measure, np.array), 3)
     assert rejected is first
     assert_allclose(accepted.unmixing, 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_descent_that_has_only_rounding_left_stays_finite(seed):
+    Z, _ = white_mixture(FAMILIES["Laplace"], 1000, 4, seed)
+    stage, rows = Symmetric(CONTRASTS["exp1"], 1e-300, silent), open_rows("numpy", 0, Z)
+    with np.errstate(over="raise", invalid="raise"):
+        endless = stage.run(rows, np.eye(4), 2000)
+    want = replace(stage, tol=1e-10).run(rows, np.eye(4), 200)
+    assert decibels(isr_by_source(endless.unmixing, want.unmixing.T)) < -70
 
 
 @pytest.mark.parametrize("max_iter", [2, 50])
