@@ -79,6 +79,99 @@ FAMILIES: dict[str, Family] = {
 }
 
 
+def low_passed(samples: np.ndarray, cutoff: float) -> np.ndarray:
+    """`cutoff` is a share of the Nyquist frequency."""
+    sections = signal.butter(4, cutoff, output="sos")
+    return signal.sosfiltfilt(sections, samples, axis=0, padtype="even")
+
+
+def held(family: Family, length: int) -> Family:
+    """Each value lasts for `length` samples."""
+    return lambda rng, size: family(rng, (-(-size[0] // length), size[1])).repeat(length, 0)[
+        : size[0]
+    ]
+
+
+def _envelope(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+    return held(FAMILIES["log-normal"], 100)(rng, size)
+
+
+IN_TIME: dict[str, Family] = {
+    "Laplace, autoregressive 0.7": lambda rng, size: signal.lfilter(
+        [1], [1, -0.7], rng.laplace(size=size), axis=0
+    ),
+    "Laplace, oversampled 10 times": lambda rng, size: low_passed(
+        held(FAMILIES["Laplace"], 10)(rng, size), 0.2
+    ),
+    "uniform, held for 20 samples": held(FAMILIES["uniform"], 20),
+    "bursts of noise": lambda rng, size: rng.normal(size=size) * _envelope(rng, size),
+    "bursts of filtered noise": lambda rng, size: (
+        low_passed(rng.normal(size=size), 0.2) * _envelope(rng, size)
+    ),
+    "Laplace, loud together": lambda rng, size: (
+        rng.laplace(size=size) * np.sqrt(_envelope(rng, (size[0], 1)))
+    ),
+}
+"""Sources whose samples depend on each other."""
+
+
+def _phases(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+    return rng.uniform(0, 2 * np.pi, (size[0], 1))
+
+
+INSEPARABLE: dict[str, Family] = {
+    "Gaussian": lambda rng, size: rng.normal(size=size),
+    "low-passed Gaussian": lambda rng, size: low_passed(rng.normal(size=size), 0.08),
+    "sine and cosine": lambda rng, size: np.sin(_phases(rng, size) + np.array([0, np.pi / 2])),
+    "locked harmonics": lambda rng, size: np.sin(_phases(rng, size) * [1, 3]),
+    "a source and its square": lambda rng, size: rng.uniform(-1, 1, (size[0], 1)) ** [1, 2],
+    "noise under one envelope": lambda rng, size: (
+        rng.normal(size=size) * np.sqrt(_envelope(rng, (size[0], 1)))
+    ),
+    "spherical Student t, 5": lambda rng, size: (
+        rng.normal(size=size) / np.sqrt(rng.chisquare(5, (size[0], 1)))
+    ),
+}
+"""Pairs that are dependent, or that no angle separates better than another."""
+
+
+def beside_laplace(pair: Family) -> Family:
+    """The pair as the first two sources, and Laplace ones for the rest."""
+    return lambda rng, size: np.hstack(
+        [pair(rng, (size[0], 2)), rng.laplace(size=(size[0], size[1] - 2))]
+    )
+
+
+def random_shape(rng: np.random.Generator) -> Family:
+    """A family of random kind and parameters: a mixture, a discrete or a skewed distribution."""
+    count = rng.integers(2, 6)
+    weights, levels = rng.dirichlet(np.full(count, 2)), rng.normal(size=count)
+    widths, (a, b) = rng.uniform(0.05, 0.7, count), np.exp(rng.uniform(-1.6, 1.6, 2))
+    duty, noise = rng.uniform(0.05, 0.5), rng.uniform(0, 0.25)
+
+    def gaussians(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+        modes = rng.choice(count, size, p=weights)
+        return rng.normal(levels[modes], widths[modes])
+
+    kinds: list[Family] = [
+        gaussians,
+        gaussians,
+        lambda rng, size: rng.choice(levels, size, p=weights),
+        lambda rng, size: rng.normal(rng.random(size) < duty, noise),
+        lambda rng, size: rng.binomial(count, duty, size).astype(float),
+        lambda rng, size: rng.beta(a, b, size),
+        lambda rng, size: rng.gamma(2 * a, size=size),
+    ]
+    return kinds[rng.integers(len(kinds))]
+
+
+def random_shapes(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+    """Sources that all have one random shape or, as often, each its own."""
+    if rng.random() < 0.5:
+        return random_shape(rng)(rng, size)
+    return np.hstack([random_shape(rng)(rng, (size[0], 1)) for _ in range(size[1])])
+
+
 def mixture(family: Family, n: int, d: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """n x d samples of randomly mixed sources of unit variance, and the mixing matrix."""
     rng = np.random.default_rng(seed)
@@ -93,6 +186,12 @@ def isr_by_source(components: np.ndarray, mixing: np.ndarray) -> np.ndarray:
     own = power[sources, estimates]
     power[sources, estimates] = 0
     return power.sum(0)[estimates] / own
+
+
+def isr_by_component(components: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+    """The interference-to-signal ratio of each component, for the source that is loudest in it."""
+    power = np.sort((components.astype(float) @ mixing) ** 2)
+    return power[:, :-1].sum(1) / power[:, -1]
 
 
 def decibels(isr: np.ndarray | list[np.ndarray]) -> float:
@@ -144,3 +243,16 @@ def picard_o(X: np.ndarray, seed: int = 0, tol: float = 1e-7) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):
         whitener, rotation, _ = picard(X.T, ortho=True, extended=True, tol=tol, random_state=seed)
     return rotation @ whitener
+
+
+def through_mne(X: np.ndarray, method: str, **fit_params: object) -> np.ndarray:
+    """The components that one of MNE's methods finds, with its default limits."""
+    import mne
+
+    with mne.use_log_level("error"), warnings.catch_warnings(action="ignore"):
+        raw = mne.io.RawArray(X.T.copy(), mne.create_info(X.shape[1], 1, "eeg"))
+        ica = mne.preprocessing.ICA(
+            X.shape[1], method=method, fit_params=fit_params, random_state=0
+        )
+        ica.fit(raw)
+    return ica.unmixing_matrix_ @ ica.pca_components_

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -46,11 +46,14 @@ class Point:
         return step / max(excess.max(), 1)
 
 
+P = TypeVar("P", bound=Point)
+
+
 def descend(
     start: np.ndarray,
-    measure: Callable[[np.ndarray], Point],
+    measure: Callable[[np.ndarray], P],
     constrain: Callable[[np.ndarray], np.ndarray],
-) -> Iterator[Point]:
+) -> Iterator[P]:
     """Yield the best point so far after each call of `measure`, until the caller stops.
 
     `constrain` gives the allowed matrix that is nearest to its argument.

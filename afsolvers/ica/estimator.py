@@ -1,26 +1,31 @@
 """The `EFICA` estimator."""
 
 import warnings
+from functools import partial
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..runtime.progress import progress
+from ..runtime.progress import Tick, progress
 from ..runtime.threads import serial_blas
 from ..samples.checks import all_or_nothing, check_choice, check_count, check_features, check_number
 from ..samples.cluster import open_rows
+from ..samples.frames import naming_columns
 from ..samples.inputs import as_matrix, float_dtype, to_host
-from ..samples.moments import moments
 from ..samples.rows import Rows
 from .contrasts import CONTRASTS
+from .covariance import Covariance, covariance
 from .passes import whitened
-from .principal import Principal, peak_signs, principal_directions
+from .principal import Principal, Spectrum, count_explaining, peak_signs, spectrum
 from .separation import Separation, separate
 from .start import Random
+from .storage import storage
 from .symmetric import Symmetric
 from .transformer import LinearTransformer
 from .whitening import Whitening, check_n_pcs, count_directions, fitted_whitening, require_rank
+from .wild import Decomposition, name_rows, refuse_sentinels, without_wild_rows
 
 _TYPICAL_PASSES = 20
 
@@ -98,7 +103,7 @@ class EFICA(LinearTransformer):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | float | None = None,
         *,
         whiten: str | bool = "zca",
         n_pcs: int | str | None = None,
@@ -129,25 +134,29 @@ class EFICA(LinearTransformer):
         """Fit X of shape (n_samples, n_channels). `y` is ignored."""
         self._check_options()
         w_init, rng = self._checked_w_init(), _generator(self.random_state)
-        wanted = self.n_components if w_init is None else len(w_init)
-        with all_or_nothing(self), serial_blas():
+        with all_or_nothing(self), naming_columns(X=X), serial_blas():
             matrix = as_matrix(X, "X")
             check_features(self, X, matrix, reset=True)
-            rows, dtype = self._open(matrix, wanted), float_dtype(matrix)
-            seen = moments(rows, noun="channel")
-            found = principal_directions(rows.n, seen.x_mean, seen.xx, dtype)
-            space = found.first(self._count_directions(found, wanted, rows.n))
-            start = None if w_init is None else self._in_space(w_init, space)
-            white = whitened(rows, seen.x_mean, space.whitener, np.float64)
-            result = self._separate(white, wanted or len(space.axes), start, rng)
-            self.mean_, self.device_ = seen.x_mean.astype(dtype), rows.backend.name
-            self._store(result, space, np.sqrt(seen.squares), dtype)
-            self.whitening_ = None
+            rows, dtype = self._open(matrix, w_init), float_dtype(matrix)
+            with progress(self.verbose, "EFICA", None, "pass") as tick:
+                decompose = partial(self._decompose, w_init=w_init, dtype=dtype, rng=rng, tick=tick)
+                everything = decompose(rows)
+                found, left_out = without_wild_rows(rows, everything, decompose)
+            self.device_, self.whitening_ = rows.backend.name, None
+            self._store(found, everything.seen, dtype)
             if self.whiten:
-                whitening = Whitening(str(self.whiten), n_pcs=len(space.axes), device=self.device)
+                count = len(found.space.axes)
+                whitening = Whitening(str(self.whiten), n_pcs=count, device=self.device)
                 check_features(whitening, X, matrix, reset=True)
-                self.whitening_ = fitted_whitening(whitening, seen, found, dtype, self.device_)
-        _warn_unless_converged(result)
+                parts = found.seen, found.space, found.rank, found.stored, dtype, self.device_
+                self.whitening_ = fitted_whitening(whitening, *parts)
+        if len(left_out):
+            warnings.warn(
+                f"EFICA left out {name_rows(left_out)} of X, which would have blended the sources. "
+                "They look like bursts, padding or marks of missing data.",
+                stacklevel=2,
+            )
+        _warn_unless_converged(found.result)
         return self
 
     def remove_components(self, X: Any, components: Any) -> Any:
@@ -158,19 +167,22 @@ class EFICA(LinearTransformer):
         """
         matrix = self._channels(X)
         chosen = _indices(components, len(self.components_))
-        part = self.components_[chosen].T.astype(float) @ self.mixing_[:, chosen].T
-        keep = np.eye(len(part)) - part
-        return self._map(X, matrix, keep, centre=self.mean_, offset=self.mean_)
+        weights = self.components_[chosen].T if len(chosen) else np.zeros((matrix.shape[1], 1))
+        back = self.mixing_[:, chosen].T if len(chosen) else weights.T
+        return self._map(X, matrix, weights, centre=self.mean_, back=back)
 
     def _check_options(self) -> None:
-        if self.n_components is not None:
+        if _is_share(self.n_components):
+            wanted = "an integer, or a share of the variance between 0 and 1"
+            check_number("n_components", self.n_components, lambda share: 0 < share < 1, wanted)
+        elif self.n_components is not None:
             check_count("n_components", self.n_components)
         check_choice("whiten", self.whiten, ("zca", "pca", False))
         check_choice("fun", self.fun, tuple(CONTRASTS))
         for name in ("tol", "tol_finetune"):
             check_number(name, getattr(self, name), lambda tol: tol > 0, "positive")
-        for name in ("max_iter", "max_iter_finetune"):
-            check_count(name, getattr(self, name))
+        check_count("max_iter", self.max_iter)
+        check_count("max_iter_finetune", self.max_iter_finetune, least=0)
         if self.n_pcs is not None:
             check_n_pcs(self.n_pcs)
             if not self.whiten and self.n_pcs != "all":
@@ -188,21 +200,54 @@ class EFICA(LinearTransformer):
             )
         return w_init
 
-    def _open(self, matrix: Any, wanted: int | None) -> Rows:
-        n, p = matrix.shape
+    def _open(self, matrix: Any, w_init: np.ndarray | None) -> Rows:
+        (n, p), wanted = matrix.shape, self.n_components if w_init is None else len(w_init)
         if wanted is None and self.n_pcs is None and 1 < n < p:
             raise ValueError(
                 f"X has {n} samples (rows) of {p} channels (columns). If the rows are the "
                 "channels, transpose it: pass X.T. Otherwise set n_components."
             )
-        if wanted and isinstance(self.n_pcs, int | np.integer) and wanted > self.n_pcs:
-            raise ValueError(f"n_components={wanted} exceeds n_pcs={self.n_pcs}.")
-        return open_rows(self.device, n * p * (p + 4.0 * _TYPICAL_PASSES * (wanted or p)), matrix)
+        side = min(n, p)
+        count = wanted if wanted and not _is_share(wanted) else side
+        if wanted and not _is_share(wanted):
+            self._require_n_pcs(int(wanted))
+        iterating = 4.0 * _TYPICAL_PASSES * n * count * (side if self.n_pcs else count)
+        return open_rows(self.device, 3.0 * n * p * side, matrix, flops32=iterating)
 
-    def _count_directions(self, found: Principal, wanted: int | None, n_samples: int) -> int:
-        require_rank("n_components", wanted or 0, len(found.axes))
+    def _require_n_pcs(self, count: int) -> None:
+        if isinstance(self.n_pcs, Integral) and count > int(self.n_pcs):
+            raise ValueError(f"n_components={count} exceeds n_pcs={self.n_pcs}.")
+
+    def _decompose(
+        self, rows: Rows, w_init: np.ndarray | None, dtype: Any, rng: Random, tick: Tick
+    ) -> Decomposition:
+        seen, stored = covariance(rows), storage(rows)
+        refuse_sentinels(rows, seen, stored, dtype)
+        found = spectrum(seen, stored.rounding, dtype)
+        wanted = self._count_components(found) if w_init is None else len(w_init)
+        require_rank("n_components", wanted, found.rank)
         n_pcs = (self.n_pcs or wanted or "all") if self.whiten else "all"
-        return max(count_directions(n_pcs, found, n_samples), wanted or 0)
+        space = found.first(max(count_directions(n_pcs, found, rows.n), wanted))
+        white = whitened(rows, seen.mean, space.whitener, np.float64)
+        result = separate(
+            white,
+            wanted or len(space.axes),
+            None if w_init is None else self._in_space(w_init, space),
+            Symmetric(CONTRASTS[self.fun], self.tol, tick),
+            max_iter=self.max_iter,
+            tol_finetune=self.tol_finetune,
+            max_iter_finetune=self.max_iter_finetune,
+            rng=rng,
+        )
+        return Decomposition(seen, stored, found.rank, space, white, result)
+
+    def _count_components(self, found: Spectrum) -> int:
+        """0 stands for one in each direction that is searched."""
+        if not _is_share(self.n_components):
+            return int(self.n_components or 0)
+        count = count_explaining(found.deviations, float(self.n_components or 0))
+        self._require_n_pcs(count)
+        return count
 
     def _in_space(self, w_init: np.ndarray, space: Principal) -> np.ndarray:
         """`w_init` in principal coordinates."""
@@ -218,30 +263,25 @@ class EFICA(LinearTransformer):
             )
         return w_init
 
-    def _separate(self, white: Rows, count: int, start: np.ndarray | None, rng: Any) -> Separation:
-        with progress(self.verbose, "EFICA", None, "pass") as tick:
-            return separate(
-                white,
-                count,
-                start,
-                Symmetric(CONTRASTS[self.fun], self.tol, tick),
-                max_iter=self.max_iter,
-                tol_finetune=self.tol_finetune,
-                max_iter_finetune=self.max_iter_finetune,
-                rng=rng,
-            )
-
-    def _store(self, result: Separation, space: Principal, scale: np.ndarray, dtype: Any) -> None:
+    def _store(self, found: Decomposition, everything: Covariance, dtype: Any) -> None:
+        result, space, scale = found.result, found.space, found.seen.deviations
         rows = result.tuned.unmixing
+        if everything is not found.seen:  # unit variance counts the rows that were left out too
+            rows = rows / np.sqrt(everything.of(found.components).diagonal())[:, None]
         mixing = space.colourer @ np.linalg.solve(rows @ rows.T, rows).T
         signs = peak_signs(mixing / np.where(scale > 0, scale, 1)[:, None])
         rows, mixing = signs[:, None] * rows, mixing * signs
         components = rows @ space.whitener
         unmixing = {"zca": rows @ space.axes, "pca": rows, False: components}[self.whiten]
+        self.mean_ = found.seen.mean.astype(dtype)
         self.components_, self.mixing_ = components.astype(dtype), mixing.astype(dtype)
         self.unmixing_, self.isr_ = unmixing.astype(dtype), result.isr.astype(dtype)
         self.n_iter_, self.n_iter_finetune_ = result.symmetric.n_iter, result.tuned.n_iter
         self.converged_ = result.symmetric.converged and result.tuned.converged
+
+
+def _is_share(n_components: Any) -> bool:
+    return isinstance(n_components, Real) and not isinstance(n_components, Integral)
 
 
 def _generator(random_state: Any) -> Random:

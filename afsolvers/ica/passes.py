@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from afsolvers_backends import Array, Backend
 
+from ..samples.local import LocalRows
 from ..samples.rows import Rows, Step
 
 _CACHED = 200_000  # fewer elements, and the threads queue for the interpreter lock
@@ -22,6 +23,15 @@ def average(rows: Rows, step: Step, *constants: Any) -> list[np.ndarray]:
     """The means of `step(backend, block, *constants)`: float32 blocks, summed in float64."""
     sums = rows.sum(step, *constants, dtype=np.float32, elements=block_elements(rows))
     return [total / rows.n for total in sums]
+
+
+def on_host(rows: Rows) -> list[np.ndarray]:
+    """All the rows of each array that is present, which may be views of the caller's."""
+    return rows.reduce(_whole, lambda a, b: [np.vstack(pair) for pair in zip(a, b, strict=True)])
+
+
+def _whole(rows: LocalRows) -> list[np.ndarray]:
+    return [a for a in next(rows.on_host().blocks(None, rows.n)) if a is not None]
 
 
 def whitened(rows: Rows, mean: np.ndarray | None, whitener: np.ndarray, dtype: DTypeLike) -> Rows:

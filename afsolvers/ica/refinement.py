@@ -6,7 +6,9 @@ rows from drifting to one source, and a step is rejected if the mutual informati
 """
 
 import logging
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,46 +17,110 @@ from afsolvers_backends import Array, Backend
 from ..runtime.progress import Tick
 from ..samples.rows import Rows
 from .descent import Point, descend
-from .gaussianity import histograms, position
-from .passes import average
+from .gaussianity import GRID, histograms, position
+from .pairs import Pairs, examine_pairs
 from .scores import Scores, choose_scores
+from .stretches import products_by_stretch
 from .symmetric import Estimate
+from .untangling import untangled
 
 logger = logging.getLogger(__name__)
 
 _LEAST_INFORMATION = 0.01  # bounds the steps of nearly Gaussian sources
 _STALE = 0.03  # the squared turn of a row, times its Fisher information, that outdates its score
 _PATIENCE = 8  # passes with outdated scores; each new choice also costs the descent its memory
+_SAMPLE = 2048  # rows in which a blend of two sources shows as dependence
+_MOST_TURNS = 4  # where tuning keeps undoing a turn, `isr_` reports the pair
+
+
+@dataclass(frozen=True)
+class Tuned(Estimate):
+    """The rows after tuning, and what its last pass showed about their error."""
+
+    scores: Scores
+    shares: np.ndarray
+    """The histograms from which the scores were chosen."""
+    pairs: Pairs
+    stretches: np.ndarray
+    """The sums of psi(y) z' over each stretch of time."""
+    untaken: np.ndarray | float = 0.0
+    """The squared leaks that the next step would remove, if tuning was cut short."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Measured(Point):
+    stretches: np.ndarray
+
+    @cached_property
+    def gains(self) -> np.ndarray:
+        """What each row's part of the plain step would gain."""
+        return -(self.gradient * self.newton).sum(1) / 2
 
 
 def fine_tune(
     rows: Rows, unmixing: np.ndarray, shares: np.ndarray, tol: float, max_iter: int, tick: Tick
-) -> tuple[Estimate, Scores]:
-    """Tune and refine until no row would gain `tol` nats a sample for each component.
+) -> Tuned:
+    """Tune and refine until no row would gain `tol` nats a sample for each component, and no
+    dependent pair would gain by a turn.
 
     `shares` are the histograms at the start. The scores are chosen again whenever the rows have
-    moved, so they describe the rows returned.
+    moved, so they describe the rows returned. With a `max_iter` of 0, only pairs are turned.
     """
-    n_iter, patience = 0, _PATIENCE
-    scores = choose_scores(shares, rows.n)
+    n_iter, turns, patience, converged = 0, 0, _PATIENCE, True
+    sample, scores = rows.sample(_SAMPLE), choose_scores(shares, rows.n)
     while True:
-        for count, point in enumerate(descend(unmixing, partial(_measure, rows, scores), unit), 1):
-            n_iter += 1
-            tick(1)
-            gains = -(point.gradient * point.newton).sum(1) / 2
-            logger.debug("Fine-tuning %d: largest gain %.2e", n_iter, gains.max())
-            settled = gains.max() < tol * len(gains)
-            tuned = unit(point.stepped()) if settled else point.unmixing
-            stale = _outdated(scores, unmixing, tuned)
-            if settled or n_iter == max_iter or (stale and count >= patience):
-                break
-        unmixing, patience = tuned, patience + _PATIENCE // 2
-        if stale or not settled:
-            scores = choose_scores(histograms(rows, unmixing), rows.n)
-        if not stale or n_iter == max_iter:
+        settled, chosen_at = False, unmixing
+        if n_iter < max_iter:
+            points = descend(unmixing, partial(_measure, rows, scores), unit)
+            point, count, settled = _follow(points, scores, tol, patience, max_iter - n_iter, tick)
+            unmixing = unit(point.stepped()) if settled else point.unmixing
+            n_iter, patience = n_iter + count, patience + _PATIENCE // 2
             # Sampling noise alone is worth this gain, so a step that gains less is of no interest.
-            within_noise = gains.mean() < unmixing.shape[1] / (2 * rows.n)
-            return Estimate(unmixing, n_iter, bool(settled or within_noise)), scores
+            converged = settled or bool(point.gains.mean() < unmixing.shape[1] / (2 * rows.n))
+        pairs = examine_pairs(sample, unmixing)
+        done = settled and not _outdated(scores, chosen_at, unmixing)
+        better = (
+            untangled(pairs, knots=done or 2 * n_iter >= max_iter) if turns < _MOST_TURNS else None
+        )
+        if better is not None:
+            logger.info("Some components were dependent, and were turned")
+            unmixing, turns = better, turns + 1
+        elif done:
+            return Tuned(unmixing, n_iter, True, scores, shares, pairs, point.stretches)
+        if unmixing is not chosen_at:
+            shares = histograms(rows, unmixing)
+            scores = choose_scores(shares, rows.n)
+        if better is None and n_iter == max_iter:
+            point = _measure(rows, scores, unmixing)
+            untaken = _leaks(point.newton, unmixing)
+            return Tuned(
+                unmixing, n_iter, converged, scores, shares, pairs, point.stretches, untaken
+            )
+
+
+def _follow(
+    points: Iterator[_Measured], scores: Scores, tol: float, patience: int, most: int, tick: Tick
+) -> tuple[_Measured, int, bool]:
+    """Follow a descent while its scores serve. Returns its end, the passes, and if it settled."""
+    for count, point in enumerate(points, 1):
+        tick(1)
+        logger.debug("Fine-tuning %d: largest gain %.2e", count, point.gains.max())
+        if count == 1:
+            start = point.unmixing
+        settled = bool(point.gains.max() < tol * len(start))
+        if settled or count == most:
+            break
+        if count >= patience and _outdated(scores, start, point.unmixing):
+            break
+    return point, count, settled
+
+
+def _leaks(step: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """The power of each other row in a step; on the diagonal, its power outside their span."""
+    parts = np.linalg.solve(w @ w.T, w @ step.T).T
+    leaks = parts**2
+    np.fill_diagonal(leaks, ((step - parts @ w) ** 2).sum(1))
+    return leaks
 
 
 def _outdated(scores: Scores, chosen_at: np.ndarray, now: np.ndarray) -> bool:
@@ -78,9 +144,10 @@ def refine(leaks: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return (1 - weights) * leaks - weights * leaks.T
 
 
-def _measure(rows: Rows, scores: Scores, w: np.ndarray) -> Point:
+def _measure(rows: Rows, scores: Scores, w: np.ndarray) -> _Measured:
     """The gradient of the mutual information, sum_k H(y_k) - log det(W W') / 2, for unit rows."""
-    (products,) = average(rows, _step, w.T, scores.tables)
+    stretches = products_by_stretch(rows, _score, w.T, scores.tables + GRID)
+    products = stretches.sum(0, np.float64) / rows.n
     dual = np.linalg.solve(w @ w.T, w)
     gradient = products + (1 - (products * w).sum(1, keepdims=True)) * w - dual
     variances = 1 / np.maximum(scores.information, _LEAST_INFORMATION)
@@ -91,9 +158,8 @@ def _measure(rows: Rows, scores: Scores, w: np.ndarray) -> Point:
         refined = refine(leaks, variances) @ w
         return refined if len(w) == w.shape[1] else refined + tuning - leaks @ dual
 
-    return Point(w, gradient, solve, reach=np.sqrt(variances))
+    return _Measured(w, gradient, solve, np.sqrt(variances), stretches=stretches)
 
 
-def _step(xp: Backend, z: Array, unmixing: Array, tables: Array) -> list[Array]:
-    g = xp.interpolate(tables, position(xp, xp.matmul(z, unmixing)))
-    return [xp.matmul(g, z, ta=True)]
+def _score(xp: Backend, z: Array, unmixing: Array, tables: Array) -> Array:
+    return xp.interpolate(tables, position(xp, xp.matmul(z, unmixing)))

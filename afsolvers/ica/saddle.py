@@ -5,7 +5,8 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ..samples.rows import Rows
-from .contrasts import Contrast
+from .contrasts import CONTRASTS, Contrast
+from .pairs import disjoint_pairs
 from .passes import average
 
 _LEAST_ANGLE = 0.15  # radians; anything less is left to the iteration
@@ -20,7 +21,7 @@ def leave_saddles(rows: Rows, unmixing: np.ndarray, contrast: Contrast) -> np.nd
     that FastICA also stalls at lesser angles.
     """
     angles, gains = _best_turns(*average(rows, _fourth_moments, unmixing.T))
-    first, second = _disjoint_pairs(np.triu(gains * (np.abs(angles) > _LEAST_ANGLE), 1))
+    first, second = disjoint_pairs(np.triu(gains * (np.abs(angles) > _LEAST_ANGLE), 1))
     if not len(first):
         return None
     a, b, angle = unmixing[first], unmixing[second], angles[first, second, None]
@@ -51,21 +52,10 @@ def _best_turns(m22: np.ndarray, m31: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.angle(c) / 4, np.abs(c) - c.real
 
 
-def _disjoint_pairs(gains: np.ndarray) -> np.ndarray:
-    """Two rows of indices: pairs of positive gain, the best first, that share no member."""
-    chosen: list[list[int]] = []
-    used: set[int] = set()
-    for pair in np.argwhere(gains > 0)[np.argsort(-gains[gains > 0])].tolist():
-        if used.isdisjoint(pair):
-            used.update(pair)
-            chosen.append(pair)
-    return np.array(chosen, int).reshape(-1, 2).T
-
-
 def _fourth_moments(xp: Backend, z: Array, unmixing: Array) -> list[Array]:
     y = xp.matmul(z, unmixing)
-    square = y * y
-    return [xp.matmul(square, square, ta=True), xp.matmul(square * y, y, ta=True)]
+    cube, square = xp.fuse(CONTRASTS["kurtosis"].terms)(y)
+    return [xp.matmul(square, square, ta=True), xp.matmul(cube, y, ta=True)]
 
 
 def _values(xp: Backend, z: Array, unmixing: Array, contrast: Contrast) -> list[Array]:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numba import njit
 
-from .gaussianity import BINS, GRID, negentropy
+from afsolvers_backends import jit
+
+from .gaussianity import BINS, GRID, WIDTHS, negentropy
 
 # A fraction of a sample, spread widely, keeps a score tame where the histogram is empty.
-_PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 30)) * np.gradient(GRID) / 4
+_PRIOR = 0.3 * np.exp(-np.minimum(np.abs(GRID) / 2, 30)) * WIDTHS / 4
 # Sources count as holding noise of this variance, so that discrete ones have a finite score.
 _BLUR = np.float32(0.02**2)
 _TAIL_SAMPLES = 10.5  # between two counts, so that rounding decides nothing
@@ -32,35 +33,39 @@ class Scores:
     """g on `GRID`, sources x bins, uncorrelated with the source."""
     information: np.ndarray
     """E g' = E g^2, the Fisher information beyond a Gaussian's. EFICA's V is its inverse."""
-    precision: np.ndarray
-    """(E g')^2 / E g^2 on the samples as they are, without the blur that tames the fit."""
     significance: np.ndarray
     """How many standard errors the information lies from none at all."""
     negentropy: np.ndarray
 
 
-def choose_scores(shares: np.ndarray, n_samples: int) -> Scores:
-    """Start from tanh, FastICA's own choice, and add only terms that clearly beat it."""
+def choose_scores(shares: np.ndarray, n_samples: float | np.ndarray) -> Scores:
+    """Start from tanh, FastICA's own choice, and add only terms that clearly beat it.
+
+    `n_samples` is how many independent ones the histograms stand for, for all sources or for each.
+    """
     tables, (information, noise) = np.zeros_like(shares), np.zeros((2, len(shares)))
-    for k, share in enumerate((shares + _PRIOR / n_samples).astype(np.float32)):
-        information[k], noise[k] = _fit(share, _dictionary().copy(), n_samples, tables[k])
-    precision = information**2 / ((shares * tables**2).sum(1) + 1e-300)
-    tables = _level_tails(tables, shares, n_samples)
-    return Scores(tables, information, precision, information / np.sqrt(noise), negentropy(shares))
+    counts = np.full(len(shares), n_samples, float)
+    for k, share in enumerate((shares + _PRIOR / counts[:, None]).astype(np.float32)):
+        information[k], noise[k] = _fit(share, _dictionary().copy(), counts[k], tables[k])
+        _level_tails(tables[k], shares[k], counts[k])
+    return Scores(tables, information, information / np.sqrt(noise), negentropy(shares))
 
 
-def _level_tails(tables: np.ndarray, shares: np.ndarray, n_samples: int) -> np.ndarray:
-    """Hold each score, g + y, level and of the sign of y over the few outermost samples and beyond.
+@jit()
+def _level_tails(table: np.ndarray, share: np.ndarray, n_samples: float) -> None:
+    """Hold a score, g + y, level and of the sign of y over the few outermost samples and beyond.
 
     The fit is arbitrary there, and a wrong sign would draw in the outliers of other sources.
     """
-    tail, below = min(_TAIL_SAMPLES / n_samples, 0.02), shares.cumsum(1)
-    first = ((below <= tail).sum(1) - _SPARE_BINS).clip(0, BINS - 1)
-    last = ((below < 1 - tail).sum(1) + _SPARE_BINS).clip(0, BINS - 1)
-    scores, bins, sources = tables + GRID, np.arange(BINS), np.arange(len(tables))
-    scores = np.where(bins < first[:, None], np.minimum(scores[sources, first, None], 0), scores)
-    scores = np.where(bins > last[:, None], np.maximum(scores[sources, last, None], 0), scores)
-    return scores - GRID
+    tail, below, first, last = min(_TAIL_SAMPLES / n_samples, 0.02), 0.0, -_SPARE_BINS, _SPARE_BINS
+    for b in range(BINS):
+        below += share[b]
+        first, last = first + (below <= tail), last + (below < 1 - tail)
+    first, last = max(first, 0), min(last, BINS - 1)
+    for b in range(first):
+        table[b] = min(table[first] + GRID[first], 0) - GRID[b]
+    for b in range(last + 1, BINS):
+        table[b] = max(table[last] + GRID[last], 0) - GRID[b]
 
 
 @cache
@@ -87,9 +92,9 @@ def _dictionary() -> np.ndarray:
     return np.stack([terms(GRID), slopes], 1).round(9).astype(np.float32)  # without subnormals
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath=True)
+@jit(fastmath=True)
 def _fit(
-    share: np.ndarray, terms: np.ndarray, n_samples: int, table: np.ndarray
+    share: np.ndarray, terms: np.ndarray, n_samples: float, table: np.ndarray
 ) -> tuple[float, float]:
     """Forward selection by Gram-Schmidt, in place. Returns E g' and its sampling variance.
 
@@ -120,7 +125,7 @@ def _fit(
     return information, noise
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath=True)
+@jit(fastmath=True)
 def _orthogonalize(
     share: np.ndarray, h: np.ndarray, other: np.ndarray, norm: float
 ) -> tuple[float, float, float]:

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..samples.rows import Rows
+from .gaussianity import histograms
+from .heavy_tails import sharpened
 from .interference import predicted_isr
+from .larger_space import tune_in_larger_space
 from .refinement import fine_tune
 from .saddle import leave_saddles
 from .second_look import second_look
@@ -25,6 +28,8 @@ class Separation:
     symmetric: Estimate
     tuned: Estimate
     isr: np.ndarray
+    shares: np.ndarray
+    """The histograms of the sources."""
 
 
 def separate(
@@ -45,12 +50,17 @@ def separate(
         w_init = orthonormal(w_init)
     symmetric = _past_saddles(rows, w_init, stage, max_iter)
     unmixing, shares = second_look(rows, symmetric.unmixing, stage)
-    tuned, scores = fine_tune(rows, unmixing, shares, tol_finetune, max_iter_finetune, stage.tick)
+    tune = fine_tune if n_components == rows.widths[0] else tune_in_larger_space
+    tuned = tune(rows, unmixing, shares, tol_finetune, max_iter_finetune, stage.tick)
+    sharper = sharpened(rows, tuned) if max_iter_finetune else None
+    if sharper is not None:
+        measured = fine_tune(rows, sharper, histograms(rows, sharper), tol_finetune, 0, stage.tick)
+        tuned = replace(measured, n_iter=tuned.n_iter, converged=tuned.converged, untaken=0.0)
     logger.info("EFICA: %d symmetric and %d tuning iterations", symmetric.n_iter, tuned.n_iter)
-    order = np.argsort(-scores.negentropy, kind="stable")
-    isr = predicted_isr(scores, rows.n, rows.widths[0])
+    order = np.argsort(-tuned.scores.negentropy, kind="stable")
+    final = Estimate(tuned.unmixing[order], tuned.n_iter, tuned.converged)
     return Separation(
-        symmetric, replace(tuned, unmixing=tuned.unmixing[order]), isr[order][:, order]
+        symmetric, final, predicted_isr(rows, tuned)[order][:, order], tuned.shares[order]
     )
 
 

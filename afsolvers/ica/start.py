@@ -9,10 +9,9 @@ from scipy.linalg import lapack
 from afsolvers_backends import Array, Backend, get_backend
 
 from ..samples.local import LocalRows
-from ..samples.moments import moments
 from ..samples.rows import Rows
 from .gaussianity import histograms, negentropy
-from .passes import block_elements, whitened
+from .passes import average, block_elements, whitened
 from .symmetric import Symmetric, orthonormal
 
 Random: TypeAlias = np.random.Generator | np.random.RandomState
@@ -27,7 +26,7 @@ def starting_rows(rows: Rows, n_components: int, stage: Symmetric, rng: Random) 
     count = min(max(2 * n_components, 32), dimensions)
     unmixing = _loud_directions(pilot, count, rng)
     if pilot is not rows:
-        unmixing = _warm_up(pilot, unmixing, stage)
+        unmixing = warm_up(pilot, unmixing, stage)
     if count > n_components:
         unmixing = stage.roughly(rows, unmixing, _WARM_UP_ITER)
         unmixing = unmixing[np.argsort(-negentropy(histograms(rows, unmixing)))[:n_components]]
@@ -71,12 +70,16 @@ def _longest(xp: Backend, a: Array, count: int) -> Array:
     return xp.top_rows(a, xp.sum(a * a, 1), count)
 
 
-def _warm_up(pilot: Rows, unmixing: np.ndarray, stage: Symmetric) -> np.ndarray:
+def warm_up(pilot: Rows, unmixing: np.ndarray, stage: Symmetric) -> np.ndarray:
     """Iterate on the pilot, whitened afresh: its error in covariance would drown the contrast."""
-    summary = moments(pilot)
-    values, vectors = np.linalg.eigh(summary.xx / pilot.n)
+    products, mean = average(pilot, _products)  # nearly white, so float32 will do
+    values, vectors = np.linalg.eigh(products - mean.T * mean)
     if values[0] < 1e-3 * values[-1]:  # the pilot missed a source that is rarely active
         return unmixing
     whitener = (vectors / np.sqrt(values)) @ vectors.T
-    white = whitened(pilot, summary.x_mean, whitener, np.float32)
+    white = whitened(pilot, mean[0], whitener, np.float32)
     return orthonormal(stage.roughly(white, unmixing, _WARM_UP_ITER) @ whitener)
+
+
+def _products(xp: Backend, z: Array) -> list[Array]:
+    return [xp.matmul(z, z, ta=True), xp.sum(z, 0)]

@@ -25,7 +25,11 @@ class LinearTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
         Device arrays and tensors come back as such, and Dask arrays stay lazy.
         """
-        return self._map(X, self._channels(X), self.components_.T, centre=self.mean_)
+        matrix, (first, *others) = self._channels(X), self._forward()
+        result = self._map(X, matrix, first, centre=self.mean_)
+        for weights in others:
+            result = self._map(result, as_matrix(result, "X"), weights)
+        return result
 
     def inverse_transform(self, X: Any) -> Any:
         """`X @ mixing_.T + mean_`: from the output of `transform` back to the channels."""
@@ -36,7 +40,19 @@ class LinearTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
                 f"X has {matrix.shape[1]} columns, but {type(self).__name__} has "
                 f"{self._n_features_out} components."
             )
-        return self._map(X, matrix, self.mixing_.T, offset=self.mean_)
+        *others, last = self._backward()
+        for weights in others:
+            X = self._map(X, matrix, weights)
+            matrix = as_matrix(X, "X")
+        return self._map(X, matrix, last, offset=self.mean_)
+
+    def _forward(self) -> list[np.ndarray]:
+        """The factors of `components_.T`."""
+        return [self.components_.T]
+
+    def _backward(self) -> list[np.ndarray]:
+        """The factors of `mixing_.T`."""
+        return [self.mixing_.T]
 
     def _channels(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -44,12 +60,12 @@ class LinearTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         check_features(self, X, matrix, reset=False)
         return matrix
 
-    def _map(self, X: Any, matrix: Any, weights: np.ndarray, **shifts: np.ndarray) -> Any:
-        return affine(X, matrix, weights, dtype=float_dtype(matrix), device=self.device, **shifts)
+    def _map(self, X: Any, matrix: Any, weights: np.ndarray, **parts: np.ndarray) -> Any:
+        return affine(X, matrix, weights, dtype=float_dtype(matrix), device=self.device, **parts)
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        return self._forward()[-1].shape[1]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,14 +6,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from ..runtime.memory import require_memory
 from ..samples.checks import all_or_nothing, check_choice, check_features
 from ..samples.cluster import open_rows
+from ..samples.frames import naming_columns
 from ..samples.inputs import as_matrix, as_weights, float_dtype
-from ..samples.moments import Moments, moments
-from .principal import Principal, count_above_noise, principal_directions
+from .covariance import Covariance, covariance
+from .principal import Principal, Spectrum, count_above_noise, spectrum
+from .storage import Storage, storage
 from .transformer import LinearTransformer
+from .wild import refuse_sentinels
 
-_DERIVED = ("components_", "mixing_", "axes_", "explained_variance_", "n_pcs_", "rank_")
+_MATRICES = ("components_", "mixing_")
+_DERIVED = (*_MATRICES, "axes_", "explained_variance_", "n_pcs_", "rank_", "_factors")
 
 
 class Whitening(LinearTransformer):
@@ -61,6 +66,9 @@ class Whitening(LinearTransformer):
     ((1000, 2), True)
     """
 
+    _storage: Storage | None = None
+    _scatter: np.ndarray | None
+
     def __init__(self, method: str = "zca", *, n_pcs: int | str = "all", device: str = "auto"):
         self.method = method
         self.n_pcs = n_pcs
@@ -69,7 +77,7 @@ class Whitening(LinearTransformer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit X of shape (n_samples, n_channels), with optional weights of shape (n_samples,)."""
         with all_or_nothing(self):
-            self._absorb(X, sample_weight, reset=True)
+            self._absorb(X, sample_weight, reset=True, stream=False)
             self._decompose()
         return self
 
@@ -79,10 +87,10 @@ class Whitening(LinearTransformer):
         The matrices are worked out at their first use, so a batch costs only its own products.
         """
         with all_or_nothing(self):
-            self._absorb(X, sample_weight, reset=not hasattr(self, "mean_"))
+            self._absorb(X, sample_weight, reset=not hasattr(self, "mean_"), stream=True)
         return self
 
-    def _absorb(self, X: Any, sample_weight: Any, *, reset: bool) -> None:
+    def _absorb(self, X: Any, sample_weight: Any, *, reset: bool, stream: bool) -> None:
         check_choice("method", self.method, ("zca", "pca"))
         check_n_pcs(self.n_pcs)
         matrix = as_matrix(X, "X")
@@ -90,53 +98,90 @@ class Whitening(LinearTransformer):
         n, p = matrix.shape
         weights = as_weights(sample_weight, n)
         arrays = (matrix,) if weights is None else (matrix, None, weights)
-        rows = open_rows(self.device, float(n) * p * p, *arrays)
-        seen = moments(rows, noun="channel")
-        dtype = float_dtype(matrix)
-        if not reset:
-            before = Moments(
-                self.n_samples_seen_, self._mean, seen.y_mean, self._scatter, seen.xy, seen.yy
-            )
-            seen, dtype = before + seen, self.mean_.dtype
-        self._store(seen, dtype, rows.backend.name)
+        rows = open_rows(self.device, float(n) * p * min(n, p), *arrays)
+        before, dtype = (None, float_dtype(matrix)) if reset else (self._seen(), self.mean_.dtype)
+        with naming_columns(X=X):
+            seen = covariance(rows, before)
+        stored = storage(rows, None if reset else self._storage, stream=stream)
+        refuse_sentinels(rows, seen, stored, dtype, before)
+        self._store(seen, stored, dtype, rows.backend.name)
 
-    def _store(self, seen: Moments, dtype: np.dtype, device: str) -> None:
-        self.n_samples_seen_, self._mean, self._scatter = seen.weight, seen.x_mean, seen.xx
-        self.mean_, self.device_ = seen.x_mean.astype(dtype), device
+    def _seen(self) -> Covariance:
+        if self._scatter is None:
+            raise ValueError(
+                "This Whitening belongs to an EFICA of more channels than samples, and holds only "
+                "the directions kept. Fit a Whitening of its own to add samples to."
+            )
+        return Covariance(self.n_samples_seen_, self._mean, self._scatter)
+
+    def _store(self, seen: Covariance, stored: Storage, dtype: np.dtype, device: str) -> None:
+        self.n_samples_seen_, self._mean, self._scatter = seen.weight, seen.mean, seen.matrix
+        self.mean_, self.device_, self._storage = seen.mean.astype(dtype), device, stored
         for name in _DERIVED:
             self.__dict__.pop(name, None)
 
     def _decompose(self) -> None:
-        found = principal_directions(
-            self.n_samples_seen_, self._mean, self._scatter, self.mean_.dtype
-        )
-        self._keep(found, count_directions(self.n_pcs, found, self.n_samples_seen_))
+        rounding = self._storage.rounding if self._storage else np.zeros_like(self._mean)
+        found = spectrum(self._seen(), rounding, self.mean_.dtype)
+        count = count_directions(self.n_pcs, found, self.n_samples_seen_)
+        self._keep(found.first(count), found.rank)
 
-    def _keep(self, found: Principal, count: int) -> None:
-        kept, dtype = found.first(count), self.mean_.dtype
+    def _keep(self, kept: Principal, rank: int) -> None:
+        dtype, wide = self.mean_.dtype, self._seen().wide
+        self.axes_, self.explained_variance_ = (
+            kept.axes.astype(dtype, copy=False),
+            kept.deviations**2,
+        )
+        self.n_pcs_, self.rank_ = len(kept.axes), rank
         components, mixing = kept.whitener, kept.colourer
+        if self.method == "zca" and wide:  # the products would be channels x channels
+            self._factors = components.astype(dtype, copy=False), mixing.astype(dtype, copy=False)
+            return
         if self.method == "zca":
             components, mixing = kept.axes.T @ components, mixing @ kept.axes
         self.components_, self.mixing_ = components.astype(dtype), mixing.astype(dtype)
-        self.axes_, self.explained_variance_ = kept.axes.astype(dtype), kept.deviations**2
-        self.n_pcs_, self.rank_ = count, len(found.axes)
+
+    def _factored(self) -> bool:
+        return bool(self.n_pcs_) and "_factors" in vars(self)
+
+    def _forward(self) -> list[np.ndarray]:
+        return [self._factors[0].T, self.axes_] if self._factored() else super()._forward()
+
+    def _backward(self) -> list[np.ndarray]:
+        return [self.axes_.T, self._factors[1].T] if self._factored() else super()._backward()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _DERIVED or "mean_" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        try:
-            self._decompose()
-        except ValueError as error:
-            raise NotFittedError(f"The samples so far can't be whitened. {error}") from None
-        return vars(self)[name]
+        if "rank_" not in vars(self):
+            try:
+                self._decompose()
+            except ValueError as error:
+                raise NotFittedError(f"The samples so far can't be whitened. {error}") from None
+        if name in _MATRICES and self._factored():
+            first, second = self._forward() if name == "components_" else self._backward()
+            p = len(first)
+            require_memory(first.itemsize * p * p, f"The {p:,} x {p:,} {name}", 'Use "pca".')
+            return second.T @ first.T
+        return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.get("_scatter") is not None and self._seen().wide:
+            # The same products, from rows that are no longer the samples themselves.
+            state["_scatter"] = np.linalg.qr(state["_scatter"], "r")
+        return state
 
 
 def fitted_whitening(
-    unfitted: Whitening, seen: Moments, found: Principal, dtype: np.dtype, device: str
+    unfitted: Whitening, seen: Covariance, kept: Principal, rank: int, *source: Any
 ) -> Whitening:
-    """Complete a `Whitening` with an integer `n_pcs` from statistics that are already at hand."""
-    unfitted._store(seen, dtype, device)
-    unfitted._keep(found, int(unfitted.n_pcs))
+    """Complete a `Whitening` from what is already at hand. `source` is the samples' `Storage`,
+    their dtype and their device."""
+    unfitted._store(seen, *source)
+    unfitted._keep(kept, rank)
+    if seen.wide:
+        unfitted._scatter = None  # as large as the data
     return unfitted
 
 
@@ -150,12 +195,12 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and int(value) >= 1
 
 
-def count_directions(n_pcs: int | str, found: Principal, n_samples: float) -> int:
+def count_directions(n_pcs: int | str, found: Spectrum, n_samples: float) -> int:
     """How many of the directions `n_pcs` asks for."""
     if n_pcs == "auto":
         return count_above_noise(found.deviations, n_samples)
-    count = len(found.axes) if n_pcs == "all" else int(n_pcs)
-    require_rank("n_pcs", count, len(found.axes))
+    count = found.rank if n_pcs == "all" else int(n_pcs)
+    require_rank("n_pcs", count, found.rank)
     return count
 
 
@@ -164,5 +209,6 @@ def require_rank(name: str, count: int, rank: int) -> None:
     if count > rank:
         raise ValueError(
             f"{name}={count} exceeds the rank of X, which is {rank}. Flat channels, an average "
-            f"reference and too few samples each lower the rank. Ask for at most {rank}."
+            "reference and too few samples each lower the rank, and a direction that holds only "
+            f"rounding doesn't count. Ask for at most {rank}."
         )

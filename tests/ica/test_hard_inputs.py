@@ -58,6 +58,7 @@ def test_every_contrast_separates(separates, fun):
     separates(*mixture(family, 5000, 4, 1), fun=fun)
 
 
+@pytest.mark.filterwarnings("ignore:EFICA left out row 100 ")
 @pytest.mark.parametrize("fun", ["logcosh", "gauss", "kurtosis", "rati", "exp1"])
 def test_an_outlier_in_float32(device, laplace, fun):
     X = laplace[0].astype("f4")
@@ -127,7 +128,7 @@ def test_bad_data_is_named_and_leaves_the_earlier_fit(separates, laplace, spoil,
     ("options", "message"),
     [
         ({"n_components": 0}, "n_components"),
-        ({"n_components": 0.9}, "n_components"),
+        ({"n_components": 1.0}, "n_components"),
         ({"n_components": 3, "n_pcs": 2}, "exceeds n_pcs"),
         ({"n_pcs": 5}, "n_pcs=5 exceeds the rank"),
         ({"n_pcs": "some"}, "n_pcs"),
@@ -136,7 +137,7 @@ def test_bad_data_is_named_and_leaves_the_earlier_fit(separates, laplace, spoil,
         ({"fun": "cube"}, "fun"),
         ({"tol": 0}, "tol"),
         ({"tol_finetune": np.nan}, "tol_finetune"),
-        ({"max_iter_finetune": 0}, "max_iter_finetune"),
+        ({"max_iter_finetune": -1}, "max_iter_finetune"),
         ({"random_state": "seed"}, "random_state"),
         ({"w_init": np.eye(4, 5)}, "5 columns"),
         ({"w_init": np.eye(4), "n_components": 3}, "4 rows"),

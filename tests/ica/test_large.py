@@ -16,8 +16,9 @@ from large import mapped
 
 
 def assert_same_sources(model, X):
-    want = EFICA(device="numpy", random_state=0).fit_transform(X)
-    assert_allclose(model.transform(X), want, atol=2e-3)
+    want = EFICA(device="numpy", random_state=0).fit(X)
+    assert_allclose(model.transform(X), want.transform(X), atol=2e-3)
+    assert_allclose(model.isr_.sum(1), want.isr_.sum(1), rtol=0.1)
 
 
 def test_data_that_fits_goes_up_once_and_never_comes_back(counting, monkeypatch):
@@ -42,7 +43,7 @@ def test_operations_in_a_pass_do_not_grow_with_the_components(counting, monkeypa
     def counted(self, step, *constants, **options):
         counting.reset()
         result = total(self, step, *constants, **options)
-        assert len(counting.downloads) == 1
+        assert len(counting.downloads) == (counting.has_float64 or options["dtype"] == np.float32)
         costs.setdefault(step, set()).add(counting.calls.total())
         return result
 
@@ -73,9 +74,10 @@ def test_a_memory_map_is_never_copied(tmp_path, monkeypatch):
     assert_allclose(Whitening().fit(X).mixing_, Whitening().fit(block).mixing_, atol=1e-5)
 
 
-def test_a_covariance_beyond_memory_is_refused():
+@pytest.mark.parametrize("shape", [(6_000_000, 5_000_000), (1_000_000, 5_000_000)])
+def test_a_covariance_beyond_memory_is_refused(shape):
     with pytest.raises(MemoryError, match=r"GB.*fewer channels"):
-        EFICA(2).fit(np.broadcast_to(np.float32(1), (10, 5_000_000)))
+        EFICA(2, device="numpy").fit(np.broadcast_to(np.float32(1), shape))
 
 
 @pytest.mark.parametrize("passes", [1, 3])

@@ -134,8 +134,8 @@ def test_fine_tuning_matches_one_unit_tuning_and_the_exact_refinement(family):
     for seed in range(5):
         Z, mixing = white_mixture(FAMILIES[family], 10_000, 5, seed)
         rows, start = open_rows("numpy", 0, Z), fastica(Z, whiten=False, random_state=0)[1]
-        estimate, scores = fine_tune(rows, start, histograms(rows, start), 1e-7, 50, silent)
-        tuned = start.copy()
+        estimate = fine_tune(rows, start, histograms(rows, start), 1e-7, 50, silent)
+        tuned, scores = start.copy(), estimate.scores
         for k, table in enumerate(scores.tables):
             for _ in range(30):
                 y = Z @ tuned[k]
@@ -170,6 +170,6 @@ def test_a_descent_that_has_only_rounding_left_stays_finite(seed):
 def test_the_scores_describe_the_rows_returned(device, max_iter):
     Z, _ = white_mixture(FAMILIES["exponential"], 5000, 4)
     rows, start = open_rows(device, 0, Z), np.eye(4)
-    estimate, scores = fine_tune(rows, start, histograms(rows, start), 1e-5, max_iter, silent)
+    estimate = fine_tune(rows, start, histograms(rows, start), 1e-5, max_iter, silent)
     afresh = choose_scores(histograms(rows, estimate.unmixing), len(Z))
-    assert_allclose(scores.information, afresh.information, rtol=0.15)
+    assert_allclose(estimate.scores.information, afresh.information, rtol=0.15)
