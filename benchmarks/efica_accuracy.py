@@ -43,20 +43,6 @@ def families(seeds: range, device: str) -> None:
         row(name, *(f"{decibels(isr):.1f}" for isr in figures))
 
 
-def real_data(device: str) -> None:
-    print("\nMutual information removed, in bits a sample.")
-    header("data", *PEERS, "EFICA", "EFICA's iterations")
-    for name, X in {**problems.recordings(), "image patches": problems.image_patches()}.items():
-        model = EFICA(device=device, random_state=0).fit(X)
-        found = [peer(X, 0) for peer in PEERS.values()] + [model.components_]
-        bits = (f"{problems.information_removed(X, components):.2f}" for components in found)
-        row(
-            f"{name}, {len(X):,} x {X.shape[1]}",
-            *bits,
-            f"{model.n_iter_} + {model.n_iter_finetune_}",
-        )
-
-
 def paper_experiment(seeds: range, device: str, plot: Path) -> None:
     """The 13 generalized Gaussian sources of Koldovsky, Tichavsky and Oja (2006)."""
     results = trials(problems.generalized_gaussian(PAPER_SHAPES), len(PAPER_SHAPES), seeds, device)
@@ -98,7 +84,6 @@ def main() -> None:
     seeds = range(options.seed, options.seed + options.trials)
     families(seeds, options.device)
     paper_experiment(seeds, options.device, options.plot)
-    real_data(options.device)
 
 
 if __name__ == "__main__":
