@@ -1,102 +1,43 @@
 """Cross-validation, with alpha and l1_ratio chosen for each target."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ..plots.elastic_net import plot_cv
 from ..runtime.memory import require_memory
-from ..runtime.progress import Tick, progress
-from ..runtime.threads import thread_count, thread_map
+from ..runtime.progress import progress
+from ..runtime.threads import limit_threads
 from ..samples.checks import all_or_nothing, check_choice, check_features
-from ..samples.moments import Moments
-from .base import LinearModel, warn_if_unconverged
-from .compiled import EPS
-from .data import Data, Inputs, own_threads
-from .design import Design
-from .folds import Cells, Fold, make_folds
-from .grid import alpha_max, geometric, null_model, parse_alphas
-from .options import Options, check_l1_ratio
-from .problem import Solution
-from .routes import batches, gather, lanes_of, solve, wants_gram
+from ..samples.frames import naming_columns
+from .base import LinearModel
+from .grid import alpha_max, geometric, parse_alphas
+from .model.design import Design
+from .model.inputs import Inputs, plan_for
+from .model.options import Options, check_l1_ratio
+from .model.regression import Regression
+from .results import Results, warn_of
+from .search import leave_one_out
+from .search.errors import Errors, FoldErrors
+from .search.folds import fold_count, make_folds
+from .search.reach import choose, search
+from .walk import walk
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def _squared_errors(
-    test: Moments, coefs: np.ndarray, offsets: np.ndarray, targets: np.ndarray
-) -> np.ndarray | None:
-    """r'Wr on the test rows from their moments, or None if cancellation leaves too few digits."""
-    bias = test.y_mean[targets] - offsets - coefs @ test.x_mean
-    quadratic = np.einsum("ij,ij->i", coefs @ test.xx - 2 * test.xy.T[targets], coefs)
-    squares = test.yy[targets] + quadratic + test.weight * bias**2
-    size = np.sqrt(test.yy[targets]) + np.abs(coefs) @ np.sqrt(np.maximum(test.squares, 0))
-    return squares if (squares >= 1e6 * EPS * size**2).all() else None
+class _Ratios(np.ndarray):
+    """An array that is true if all of it is, as `SelectFromModel` needs of `l1_ratio_`."""
 
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self).all())
 
-@dataclass(frozen=True)
-class _Search:
-    """Every fold's paths, of which only the test errors are kept."""
-
-    design: Design
-    options: Options
-    folds: list[Fold]
-    cells: Cells | None
-    ratios: list[float]
-    grids: np.ndarray
-    """(targets, ratios, steps)."""
-    tick: Tick
-
-    def _training(self, fold: Fold, moments: Moments | None) -> Data:
-        design, n = self.design, self.design.n
-        if moments is None:
-            part = design.subset(fold.train_index(n))
-            return gather(part, self.options, self.grids.shape[2], min(self.ratios))
-        return Data(
-            design,
-            self.options,
-            moments,
-            fold.train_size(n),
-            make_factor=lambda: design.subset(fold.train_index(n)).factor(),
-        )
-
-    def errors(self, number: int) -> np.ndarray:
-        """One fold's mean squared errors, gaps and objectives, each shaped like the grids."""
-        fold, steps = self.folds[number], self.grids.shape[2]
-        train, test = self.cells.split(number) if self.cells else (None, None)
-        data, out = self._training(fold, train), np.empty((3, *self.grids.shape))
-        held_out = None
-        for targets in batches(data, steps):
-            null, lanes = null_model(data, targets), targets.repeat(steps)
-            for i, ratio in enumerate(self.ratios):
-                found = solve(data, lanes_of(data, targets, self.grids[targets, i], ratio, null))
-                coefs = found.coefs.reshape(len(lanes), -1)
-                model = coefs, data.intercepts(coefs, lanes), lanes
-                squares = None if test is None else _squared_errors(test, *model)
-                if squares is None or test is None:
-                    held_out = held_out or self.design.subset(fold.test)
-                    squares, weight = held_out.squared_errors(*model)
-                else:
-                    weight = test.weight
-                out[:, targets, i] = (
-                    squares.reshape(-1, steps) / weight,
-                    found.gaps,
-                    found.objectives,
-                )
-                self.tick(len(targets))
-        return out
-
-
-def _choose(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From errors (targets, ratios, steps, folds): each target's ratio, best step and 1se step."""
-    mean, each = errors.mean(3), np.arange(len(errors))
-    ratio, best = np.divmod(mean.reshape(len(each), -1).argmin(1), errors.shape[2])
-    folds = errors.shape[3]
-    spread = errors[each, ratio, best].std(1) / np.sqrt(max(folds - 1, 1))
-    limit = mean[each, ratio, best] + spread
-    return ratio, best, (mean[each, ratio] <= limit[:, None]).argmax(1)
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 class ElasticNetCV(LinearModel):
@@ -106,13 +47,14 @@ class ElasticNetCV(LinearModel):
     ----------
     alphas : int, or array of shape (n_alphas,) or (n_targets, n_alphas)
         The grid, as in `elastic_net_path`. An automatic one is made from all the rows.
-    eps : float
-        An automatic grid's last alpha over its first.
+    eps : float, optional
+        An automatic grid's last alpha over its first. By default that is 1e-3, or as much less as
+        each target needs to get past its least error.
     l1_ratio : float or list of floats
         The values to choose from.
-    cv : int, splitter or iterable of (train, test)
-        A number gives that many unshuffled folds. A fold whose training or test weights are all
-        zero is left out.
+    cv : int, splitter, array of shape (n_samples,) or iterable of (train, test)
+        A number gives that many unshuffled folds, and an array names each row's fold. A fold whose
+        training or test weights are all zero is left out.
     rule : {"min", "1se"}
         The alpha with the least mean error, or the largest within a standard error of that.
 
@@ -128,6 +70,8 @@ class ElasticNetCV(LinearModel):
     alphas_ : ndarray of shape (n_targets, n_ratios, n_alphas)
     mse_path_ : ndarray of shape (n_targets, n_ratios, n_alphas, n_folds)
         Weighted mean squared errors on the test rows.
+    fold_weights_ : ndarray of shape (n_folds,)
+        Each fold's share of the test weight, by which it counts in the mean error.
     coef_, intercept_, dual_gap_, converged_, n_iter_, device_
         As in `ElasticNet`.
 
@@ -143,7 +87,7 @@ class ElasticNetCV(LinearModel):
         self,
         *,
         alphas: Any = 100,
-        eps: float = 1e-3,
+        eps: float | None = None,
         l1_ratio: Any = 0.5,
         cv: Any = 5,
         rule: str = "min",
@@ -160,6 +104,9 @@ class ElasticNetCV(LinearModel):
         random_state: Any = None,
         device: str = "auto",
         verbose: bool = False,
+        n_jobs: int | None = None,
+        precompute: Any = "auto",
+        copy_X: bool = True,
     ) -> None:
         self.alphas = alphas
         self.eps = eps
@@ -179,86 +126,120 @@ class ElasticNetCV(LinearModel):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.precompute = precompute
+        self.copy_X = copy_X
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search and refit. `groups` (n_samples,) goes to the splitter; see `ElasticNet.fit`."""
-        with all_or_nothing(self):
+        with all_or_nothing(self), limit_threads(self.n_jobs), naming_columns(X=X, y=y):
             inputs = Inputs.parse(X, y, sample_weight)
             check_features(self, X, inputs.x, reset=True)
             check_choice("rule", self.rule, ("min", "1se"))
             ratios = [check_l1_ratio(ratio) for ratio in np.ravel(self.l1_ratio).tolist() or [[]]]
-            options = Options.parse(vars(self), inputs.x.shape[1])
-            folds = _weighty(make_folds(self.cv, inputs, groups), inputs.w)
-            grid, steps = parse_alphas(self.alphas, self.eps, inputs.y.shape[1])
-            with own_threads(design := inputs.design(self.device, steps * len(folds))):
-                data, grids, errors = self._search(design, options, folds, ratios, grid, steps)
-                self._refit(inputs, data, np.array(ratios), grids, errors)
+            options = Options.parse(vars(self), inputs)
+            grid, steps = parse_alphas(
+                self.alphas, 1 if self.eps is None else self.eps, inputs.y.shape[1]
+            )
+            n = inputs.x.shape[0]
+            each_row = fold_count(self.cv, n, groups) == n
+            folds = None if each_row else make_folds(self.cv, X, y, inputs, groups)
+            count = n if folds is None else len(folds[0])
+            table = 24.0 * inputs.y.shape[1] * len(ratios) * steps * count
+            require_memory(table, "The table of errors", "Fit fewer targets at a time.")
+            with inputs.opened(self.device, steps * count) as design:
+                plan = plan_for(design, options, steps, not any(ratios))
+
+                def refits() -> Errors:
+                    return FoldErrors.gather(
+                        design, options, plan, *(folds or make_folds(n, X, y, inputs, None))
+                    )
+
+                weighty = inputs.w is None or np.count_nonzero(inputs.w) > 1
+                if each_row and weighty and leave_one_out.is_possible(design, options, plan):
+                    whole = Regression.gather(design, options, plan)
+                    errors: Errors = leave_one_out.LeaveOneOutErrors(whole, refits)
+                else:
+                    errors = refits()
+                grids, table = self._search(errors, ratios, grid, steps)
+                self._refit(inputs, design, errors, np.array(ratios), grids, table)
         return self
 
     def _search(
-        self,
-        design: Design,
-        options: Options,
-        folds: list[Fold],
-        ratios: list[float],
-        grid: np.ndarray | None,
-        steps: int,
-    ) -> tuple[Data, np.ndarray, np.ndarray]:
-        k = design.k
-        fits = k * len(ratios) * len(folds)
-        require_memory(32.0 * fits * steps, "The table of errors", "Fit fewer targets at a time.")
-        pooled = wants_gram(design, options, steps, min(ratios))
-        cells = Cells.gather(design, folds) if pooled else None
-        if cells:
-            data = Data(design, options, cells.whole(), design.n)
-        else:
-            data = gather(design, options, 1, min(ratios))
-        grids = np.empty((k, len(ratios), steps))
-        if grid is not None:
-            grids[:] = grid[:, None]
-        for targets in batches(data, 1) if grid is None else []:
-            null = null_model(data, targets)
-            for i, ratio in enumerate(ratios):
-                top = alpha_max(data, targets, null, ratio)
-                grids[targets, i] = geometric(top, self.eps * top, steps)
-        with progress(self.verbose, "ElasticNetCV", fits, "path") as tick:
-            search = _Search(design, options, folds, cells, ratios, grids, tick)
-            # Threads take a fold each, unless there are too few folds and enough targets.
-            together = design.backend.on_host and (
-                k < 4 * thread_count() or len(folds) >= 2 * thread_count()
-            )
-            together = together and design.entries * k > 1 << 14
-            results = (thread_map if together else map)(search.errors, range(len(folds)))
-            errors, gaps, objectives = np.stack(list(results), -1)
-        warn_if_unconverged(gaps, objectives, self.tol)
-        return data, grids, errors.copy()
+        self, errors: Errors, ratios: list[float], grid: np.ndarray | None, steps: int
+    ) -> tuple[np.ndarray, Any]:
+        """The grids (targets, ratios, steps), and the errors on them for each fold."""
+        whole, parts = errors.whole, []
+        targets = np.arange(whole.plan.job.k)
+        with progress(self.verbose, "ElasticNetCV", len(ratios), "l1_ratio") as tick:
+            for ratio in ratios:
+                if grid is None and self.eps is None:
+                    parts.append(search(errors, steps, ratio))
+                else:
+                    own = grid
+                    if own is None:
+                        top = alpha_max(whole, ratio)
+                        own = geometric(top, self.eps * top, steps)
+                    parts.append((own, *errors(targets, own, ratio)))
+                tick(1)
+        grids, table, missed = (np.stack(each, 1) for each in zip(*parts, strict=True))
+        warn_of(missed, True, whole.options.tol)
+        return grids, table
 
     def _refit(
-        self, inputs: Inputs, data: Data, ratios: np.ndarray, grids: np.ndarray, errors: np.ndarray
+        self,
+        inputs: Inputs,
+        design: Design,
+        errors: Errors,
+        ratios: np.ndarray,
+        grids: np.ndarray,
+        table: np.ndarray,
     ) -> None:
-        each, (ratio, best, simplest) = inputs.per_target, _choose(errors)
-        least, within = (grids[np.arange(len(grids)), ratio, step] for step in (best, simplest))
+        each, (ratio, best, simplest) = inputs.per_target, choose(table, errors.weights)
+        whole, targets = errors.whole, np.arange(len(grids))
+        least, within = (grids[targets, ratio, step] for step in (best, simplest))
         alphas, l1_ratios = least if self.rule == "min" else within, ratios[ratio]
-        parts = [
-            solve(data, lanes_of(data, t, alphas[t, None], l1_ratios[t, None], null_model(data, t)))
-            for t in batches(data, 1)
-        ]
-        self._store(inputs, data, Solution.join(parts), alphas, l1_ratios)
-        self.alpha_, self.l1_ratio_ = each(alphas), each(l1_ratios)
+        if self.eps is not None or np.ndim(self.alphas):
+            _warn_at_the_end(alphas, grids[targets, ratio])
+        whole.plan = replace(
+            whole.plan, exact_size=plan_for(design, whole.options, 1, False).exact_size
+        )
+        results = Results(whole, len(targets), 1, inputs.dtype)
+        for lanes, found in walk(whole, targets, alphas[:, None], l1_ratios[:, None]):
+            results.add(lanes, found)
+        self._store(inputs, results, alphas, l1_ratios)
+        self.alpha_, self.l1_ratio_ = each(alphas), each(l1_ratios.view(_Ratios))
         self.alpha_min_, self.alpha_1se_ = each(least), each(within)
         listed = slice(None) if np.ndim(self.l1_ratio) else 0
-        self.alphas_, self.mse_path_ = each(grids[:, listed]), each(errors[:, listed])
+        self.alphas_, self.mse_path_ = each(grids[:, listed]), each(table[:, listed])
+        self.fold_weights_ = errors.weights / errors.weights.sum()
 
     def plot(self, ax: "Axes | None" = None, *, target: int = 0) -> "Axes":
         """Draw one target's error against alpha; see `afsolvers.plots.plot_cv`."""
         return plot_cv(self, ax, target=target)
 
+    def get_metadata_routing(self) -> Any:
+        """Ask for `groups` if the splitter does, unless `set_fit_request` has said otherwise."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
+            request.fit.add_request(param="groups", alias=bool(wanted))
+        return request
 
-def _weighty(folds: list[Fold], w: np.ndarray | None) -> list[Fold]:
-    """The folds that have weight on both sides."""
-    if w is None:
-        return folds
-    kept = [fold for fold in folds if w[fold.test].any() and w[fold.train_index(len(w))].any()]
-    if not kept:
-        raise ValueError("sample_weight leaves no fold with weight on its training and test rows.")
-    return kept
+    def _upgrade_from_1(self, state: dict[str, Any]) -> None:
+        super()._upgrade_from_1(state)
+        if "mse_path_" in state:  # its folds counted alike
+            folds = state["mse_path_"].shape[-1]
+            state["fold_weights_"] = np.full(folds, 1 / folds)
+            if np.ndim(state["l1_ratio_"]):
+                state["l1_ratio_"] = state["l1_ratio_"].view(_Ratios)
+
+
+def _warn_at_the_end(alphas: np.ndarray, grids: np.ndarray) -> None:
+    last = grids[:, -1]
+    if count := np.count_nonzero((alphas == last) & (last > 0) & (last < grids[:, 0])):
+        warnings.warn(
+            f"For {count} of {len(alphas)} targets the best alpha is the smallest of the grid, so "
+            "a smaller one may be better. Extend the grid, or leave alphas and eps unset.",
+            stacklevel=4,
+        )

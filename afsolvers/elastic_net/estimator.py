@@ -5,20 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from afsolvers_backends import Array
+
 from ..runtime.progress import progress
+from ..runtime.threads import limit_threads
 from ..samples.checks import all_or_nothing, check_choice, check_count, check_features
-from ..samples.factor import Factor, empty_factor
+from ..samples.factor import Factor
+from ..samples.frames import naming_columns
+from ..samples.matrices import moved
 from ..samples.moments import Moments
 from .base import LinearModel
-from .compiled import LOWER, UPPER
-from .data import Data, Inputs, own_threads
-from .design import Design
-from .grid import alpha_max, geometric, null_model
-from .options import Options, check_alphas, check_l1_ratio, per_item
-from .pilot import gather_for
-from .problem import Solution
-from .routes import batches, lanes_of, solve, weak
-from .working_set import Forecast
+from .grid import alpha_max, geometric
+from .model.inputs import Inputs, plan_for
+from .model.options import Options, check_alphas, check_l1_ratio, per_item
+from .model.regression import Regression
+from .results import Results
+from .statistics import as_fields, first_pass, from_fields, pooled, sums_of
+from .walk import solve, walk
 
 _LARGEST_KEPT = 1024  # features up to which `fit` keeps its sums for `partial_fit`
 
@@ -51,11 +54,12 @@ class ElasticNet(LinearModel):
     bounds : (lower, upper), optional
         Each is None, a number or an array of shape (n_features,).
     solver : {"auto", "cd", "admm"}
-        "auto" runs coordinate descent while it is cheap, then ADMM.
+        "auto" runs FISTA on a GPU and coordinate descent on a CPU, and then ADMM if those are slow.
+        "cd" runs on the host whatever the device.
     tol : float
         The bound on each target's duality gap, as a fraction of its objective.
     max_iter : int
-        The most sweeps, Newton steps and ADMM iterations for one target, alpha and working set.
+        The most sweeps, Newton steps and other iterations for one target, alpha and working set.
     path_len : int, optional
         Reach alpha in this many geometric steps from alpha_max. None lets the solver choose.
     init : {"zero", "ridge"}
@@ -70,6 +74,10 @@ class ElasticNet(LinearModel):
         "auto", "cpu", "cuda", "opencl" or a name from `afsolvers.devices()`.
     verbose : bool
         Show progress.
+    n_jobs : int, optional
+        The most threads to use. None and -1 use as many as BLAS may.
+    precompute, copy_X
+        Without effect: the fit decides whether to form a Gram matrix, and never changes X.
 
     Attributes
     ----------
@@ -114,6 +122,9 @@ class ElasticNet(LinearModel):
         random_state: Any = None,
         device: str = "auto",
         verbose: bool = False,
+        n_jobs: int | None = None,
+        precompute: Any = "auto",
+        copy_X: bool = True,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -133,37 +144,49 @@ class ElasticNet(LinearModel):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.precompute = precompute
+        self.copy_X = copy_X
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit X (n_samples, n_features) to y (n_samples,) or (n_samples, n_targets).
 
-        X may be dense, sparse, memory-mapped, a Dask array or on a device.
+        X may be dense, sparse, memory-mapped, a Dask array or on a device. It is checked whatever
+        `check_input` says, since that takes no pass of its own.
         """
-        with all_or_nothing(self):
+        with all_or_nothing(self), limit_threads(self.n_jobs), naming_columns(X=X, y=y):
             inputs = Inputs.parse(X, y, sample_weight)
             check_features(self, X, inputs.x, reset=True)
             options, alphas = self._parse(inputs)
-            with own_threads(design := inputs.design(self.device)):
-                data, forecast = gather_for(design, options, alphas, self.l1_ratio)
-                self._solve(inputs, data, alphas, self.warm_start, forecast)
-            self._sums = data.sums(streaming=False) if data.design.p <= _LARGEST_KEPT else None
+            with inputs.opened(self.device) as design:
+                plan = plan_for(design, options, self.path_len or 1, self._has_no_l1(alphas))
+                cold = self.init == "zero" and not (self.warm_start and hasattr(self, "coef_"))
+                regression = first_pass(design, options, plan, alphas, self.l1_ratio, cold)
+                self._solve(inputs, regression, alphas, self.warm_start)
+            self._sums = sums_of(regression) if design.p <= _LARGEST_KEPT else None
+            self._streamed, self._target_names = False, inputs.targets
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The model is then that of one `fit` on all rows so far."""
-        with all_or_nothing(self):
+        with all_or_nothing(self), limit_threads(self.n_jobs), naming_columns(X=X, y=y):
             first = not hasattr(self, "n_samples_seen_")
             inputs = Inputs.parse(X, y, sample_weight, may_weigh_nothing=not first)
             check_features(self, X, inputs.x, reset=first)
-            options, alphas = self._parse(inputs)
             earlier, seen = (None, 0) if first else (self._earlier(inputs), self.n_samples_seen_)
             if not first:
                 dtype = np.promote_types(inputs.dtype, self.coef_.dtype)
-                inputs = replace(inputs, one_target=self.coef_.ndim == 1, dtype=dtype)
-            with own_threads(design := inputs.design(self.device)):
-                data = self._pool(earlier, design, options, alphas, seen)
-                self._solve(inputs, data, alphas, True, None)
-            self._sums = data.sums(streaming=True)
+                names = self._target_names or inputs.targets
+                inputs = replace(
+                    inputs, one_target=self.coef_.ndim == 1, dtype=dtype, targets=names
+                )
+            options, alphas = self._parse(inputs)
+            with inputs.opened(self.device) as design:
+                plan = plan_for(design, options, 1, self._has_no_l1(alphas), seen + design.n)
+                regression = pooled(earlier, design, options, plan, alphas, self.l1_ratio)
+                self._solve(inputs, regression, alphas, True)
+            self._sums = regression.known_factor or regression.moments
+            self._streamed, self._target_names = True, inputs.targets
         return self
 
     def _parse(self, inputs: Inputs) -> tuple[Options, np.ndarray]:
@@ -172,65 +195,73 @@ class ElasticNet(LinearModel):
         check_choice("warm_start", self.warm_start, (True, False))
         if self.path_len is not None:
             check_count("path_len", self.path_len)
-        alphas = check_alphas("alpha", per_item("alpha", self.alpha, inputs.y.shape[1], "target"))
-        return Options.parse(vars(self), inputs.x.shape[1]), alphas
+        alphas = per_item("alpha", self.alpha, inputs.y.shape[1], "target", inputs.targets)
+        return Options.parse(vars(self), inputs), check_alphas("alpha", alphas)
+
+    def _has_no_l1(self, alphas: np.ndarray) -> bool:
+        return self.l1_ratio == 0 or not alphas.any()
 
     def _earlier(self, inputs: Inputs) -> Moments | Factor:
         if self._sums is None:
             raise ValueError(
-                "partial_fit can't add to this model: its fit was too large to keep the sums of "
-                "its rows. Give the first batch to partial_fit on a new model, instead of fit."
+                "partial_fit can't add to this model: it came from fit, and was either too large "
+                "to keep the sums of its rows, or pickled or copied, which drops them. Give the "
+                "first batch to partial_fit on a new model, instead of fit."
             )
-        k = len(self._sums["y_mean"])
+        k, before, now = len(self._sums.y_mean), self._target_names, inputs.targets
         if inputs.y.shape[1] != k:
             raise ValueError(f"y has {inputs.y.shape[1]} targets, but earlier batches had {k}.")
-        return Factor(**self._sums) if "r" in self._sums else Moments(**self._sums)
-
-    def _pool(
-        self,
-        earlier: Moments | Factor | None,
-        design: Design,
-        options: Options,
-        alphas: np.ndarray,
-        seen: int,
-    ) -> Data:
-        """All rows so far: as moments, or as a factor once the penalty is too weak for those."""
-        n = seen + design.n
-        if not isinstance(earlier, Factor):
-            batch = design.moments(diagonal=False)
-            sums = batch if earlier is None else earlier + batch
-            data = Data(design, options, sums, n, make_factor=lambda: Factor.of_moments(sums))
-            lanes = lanes_of(data, np.arange(design.k), alphas[:, None], self.l1_ratio)
-            if not weak(data.problem, lanes).any():
-                return data
-            earlier = Factor.of_moments(earlier) if earlier else empty_factor(design.p, design.k)
-        pooled = earlier + design.factor()
-        return Data(design, options, pooled.moments(), n, pooled)
+        if before and now and before != now:
+            j = next(j for j in range(k) if before[j] != now[j])
+            raise ValueError(
+                f"The targets must keep their names and order, but column {j} of y is {now[j]!r} "
+                f"and was {before[j]!r}."
+            )
+        return self._sums
 
     def _solve(
-        self, inputs: Inputs, data: Data, alphas: np.ndarray, warm: bool, forecast: Forecast | None
+        self, inputs: Inputs, regression: Regression, alphas: np.ndarray, warm: bool
     ) -> None:
-        k, p = data.problem.xy.shape
+        xp, penalty, k = regression.xp, regression.gram.penalty, len(alphas)
         previous = np.atleast_2d(self.coef_) if warm and hasattr(self, "coef_") else None
-        runs, parts = batches(data, 1), []
-        with progress(self.verbose, "ElasticNet", k * (self.path_len or 1), "fit") as tick:
-            for targets in runs:
-                start, path = None, alphas[targets, None]
-                if previous is not None and previous.shape == (k, p):
-                    start = previous[targets].astype(np.float64, order="C")
-                    start = start.clip(data.problem.table[LOWER], data.problem.table[UPPER])
-                elif self.init == "ridge":
-                    share = 1 - self.l1_ratio or 1.0  # a lasso has no L2 part of its own
-                    start = solve(data, lanes_of(data, targets, path * share, 0.0)).coefs[:, 0]
-                if (self.path_len or 1) > 1:
-                    top = alpha_max(data, targets, null_model(data, targets), self.l1_ratio)
-                    steps = geometric(np.maximum(top, path[:, 0]), path[:, 0], self.path_len or 1)
-                    path = np.hstack([np.where(path > 0, steps[:, :-1], 0), path])
-                for step in range(path.shape[1]):
-                    lanes = lanes_of(data, targets, path[:, step, None], self.l1_ratio, start)
-                    found = solve(data, lanes, forecast and forecast.of(targets))
-                    start = found.coefs[:, 0]
-                    tick(len(targets))
-                parts.append(found)
-        self._store(inputs, data, Solution.join(parts), alphas, self.l1_ratio)
-        self.n_samples_seen_ = data.n
+        path, results = alphas[:, None], Results(regression, k, 1, inputs.dtype)
+        if (steps := self.path_len or 1) > 1:
+            top = np.maximum(alpha_max(regression, self.l1_ratio), alphas)
+            path = np.hstack([np.where(path > 0, geometric(top, alphas, steps)[:, :-1], 0), path])
+
+        def start(targets: np.ndarray) -> Array:
+            if previous is not None and previous.shape == (k, len(penalty.w1)):
+                return xp.upload(previous[targets].clip(penalty.lower, penalty.upper), np.float64)
+            if self.init == "zero":
+                return None
+            share = 1 - self.l1_ratio or 1.0  # a lasso has no L2 part of its own
+            found = solve(regression, regression.lanes(targets, alphas[targets, None] * share, 0.0))
+            return moved(found.xp, xp, found.coefs)
+
+        with progress(self.verbose, "ElasticNet", k, "fit") as tick:
+            for lanes, found in walk(regression, np.arange(k), path, self.l1_ratio, start):
+                count = len(lanes.targets)
+                if steps > 1:
+                    where = np.arange(count), np.full(count, steps - 1)
+                    lanes, found = lanes.apart(where, None), found.apart(where)
+                results.add(lanes, found)
+                tick(count)
+        self._store(inputs, results, alphas, self.l1_ratio)
+        self.n_samples_seen_ = regression.n
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The sums can give rows away, so only a stream, which needs them, stores them."""
+        state = super().__getstate__()
+        if state.get("_sums") is not None:
+            state["_sums"] = as_fields(state["_sums"]) if self._streamed else None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state.get("_sums") is not None:
+            self._sums = from_fields(state["_sums"])
+
+    def _upgrade_from_1(self, state: dict[str, Any]) -> None:
+        super()._upgrade_from_1(state)
+        if "_sums" in state:
+            state.update(_streamed=True, _target_names=None)

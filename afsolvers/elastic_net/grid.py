@@ -1,16 +1,18 @@
 """Where a path starts, and its grid of alphas."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from afsolvers_backends import Array, Backend
+
 from ..samples.checks import check_count, check_number
 from ..samples.inputs import to_host
-from .compiled import L1, L2, LOWER, NORM, UPPER
-from .data import Data
-from .options import check_alphas
-from .routes import iterate, lanes_of
+from ..samples.matrices import as_row
+from ..samples.values import as_reals
+from .model.options import check_alphas
+from .model.regression import Regression
+from .walk import batches, null_model
 
 
 def parse_alphas(alphas: Any, eps: Any, k: int) -> tuple[np.ndarray | None, int]:
@@ -19,7 +21,7 @@ def parse_alphas(alphas: Any, eps: Any, k: int) -> tuple[np.ndarray | None, int]
     if np.ndim(alphas := to_host(alphas)) == 0:
         check_count("alphas, if not a sequence,", alphas)
         return None, int(alphas)
-    grid = check_alphas("alphas", np.array(alphas, np.float64))
+    grid = check_alphas("alphas", np.array(as_reals(alphas, "alphas"), np.float64))
     if grid.ndim > 2 or (grid.ndim == 2 and len(grid) != k):
         raise ValueError(
             f"alphas must be one grid or one per target ({k}), got shape {grid.shape}."
@@ -28,39 +30,36 @@ def parse_alphas(alphas: Any, eps: Any, k: int) -> tuple[np.ndarray | None, int]
     return np.broadcast_to(np.sort(grid)[..., ::-1], (k, steps)).copy(), steps
 
 
-def null_model(data: Data, targets: np.ndarray) -> np.ndarray:
-    """The coefficients (targets, p) under an infinite penalty: only unpenalized ones are fitted."""
-    problem, options = data.problem, data.options
-    free, lower, upper = problem.free, problem.origin, problem.origin
-    if not len(free):
-        return lower[None].repeat(len(targets), 0)
-    lower[free], upper[free] = options.lower[free], options.upper[free]
-    # The gradient here fixes the grid, so the tolerance is as tight as rounding allows.
-    controls = options.controls._replace(tol=1e-14, max_iter=10_000, solver="cd")
-    pinned = replace(data, options=replace(options, lower=lower, upper=upper))
-    return iterate(
-        pinned, lanes_of(pinned, targets, np.ones((len(targets), 1)), 1.0), controls
-    ).coefs[:, 0]
+def _pulls(xp: Backend, g: Array, rising: Array, falling: Array) -> tuple[Array]:
+    return (xp.maximum(g * rising, g * falling),)
 
 
-def alpha_max(data: Data, targets: np.ndarray, null: np.ndarray, l1_ratio: float) -> np.ndarray:
+def alpha_max(regression: Regression, l1_ratio: float) -> np.ndarray:
     """The smallest alpha that leaves each target at its null model.
 
     Ridge has none, and starts where it shrinks the widest column's coefficient elevenfold.
     """
-    problem = data.problem
-    table, origin = problem.table, problem.origin
-    live = problem.penalized
+    xp, gram, k = regression.xp, regression.gram, len(regression.moments.yy)
+    penalty, live, origin = gram.penalty, gram.penalty.penalized, gram.penalty.origin
     if not len(live):
-        return np.ones(len(targets))
+        return np.ones(k)
     if l1_ratio == 0:
-        curvature = (table[NORM, live] ** 2 / table[L2, live]).max() / data.strength
-        return np.full(len(targets), 10 * curvature * max(1, len(live) / data.n))
-    g = (data.gradients(null, targets) if null.any() else problem.xy[targets])[:, live]
-    slope = (l1_ratio * table[L1] + (1 - l1_ratio) * table[L2] * np.abs(origin))[live]
-    rising, falling = (table[UPPER] > origin)[live], (table[LOWER] < origin)[live]
-    top = (np.maximum(g * rising, -g * falling) / slope).max(1) / data.strength
-    return np.where(top > 0, top, 1.0)  # else every alpha gives the null model
+        curvature = (gram.norms[live] ** 2 / penalty.w2[live]).max() / regression.strength
+        return np.full(k, 10 * curvature * max(1, len(live) / regression.n))
+    inverse, top = np.zeros(len(origin)), np.empty(k)
+    inverse[live] = 1 / (l1_ratio * penalty.w1 + (1 - l1_ratio) * penalty.w2 * np.abs(origin))[live]
+    ways = (
+        as_row(xp, inverse * (penalty.upper > origin)),
+        as_row(xp, -inverse * (penalty.lower < origin)),
+    )
+    for targets in batches(regression, np.arange(k), 1):
+        null = null_model(regression, targets)
+        if null is None and origin.any():
+            null = xp.take(as_row(xp, origin), 0 * targets, 0)
+        g = regression.cross(targets) if null is None else regression.gradients(null, targets)
+        top[targets] = xp.download(xp.max(xp.fuse(_pulls)(g, *ways)[0], 1))[0][:, 0]
+    # A hair higher, so that rounding lets no feature in. Without any pull, every alpha would do.
+    return np.where(top > 0, top * (1 + 1e-14) / regression.strength, 1.0)
 
 
 def geometric(top: np.ndarray, bottom: np.ndarray, steps: int) -> np.ndarray:

@@ -8,11 +8,14 @@ import numpy as np
 from ..plots.elastic_net import plot_path
 from ..runtime.memory import require_memory
 from ..runtime.progress import progress
-from .base import warn_if_unconverged
-from .data import Inputs, own_threads
-from .grid import alpha_max, geometric, null_model, parse_alphas
-from .options import Options, check_l1_ratio
-from .routes import batches, gather, lanes_of, solve
+from ..runtime.threads import limit_threads
+from ..samples.frames import naming_columns
+from .grid import alpha_max, geometric, parse_alphas
+from .model.inputs import Inputs, plan_for
+from .model.options import Options, check_l1_ratio
+from .model.regression import Regression
+from .results import Results
+from .walk import walk
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,6 +66,7 @@ def elastic_net_path(
     random_state: Any = None,
     device: str = "auto",
     verbose: bool = False,
+    n_jobs: int | None = None,
 ) -> ElasticNetPath:
     """Fit the elastic net at many alphas, each with its certificate.
 
@@ -88,34 +92,26 @@ def elastic_net_path(
     given = locals()
     inputs, l1_ratio = Inputs.parse(X, y, sample_weight), check_l1_ratio(l1_ratio)
     p, k = inputs.x.shape[1], inputs.y.shape[1]
-    options, (grid, steps) = Options.parse(given, p), parse_alphas(alphas, eps, k)
+    options, (grid, steps) = Options.parse(given, inputs), parse_alphas(alphas, eps, k)
     require_memory(
         float(inputs.dtype.itemsize) * k * steps * p,
         f"A path of {k:,} x {steps:,} x {p:,} coefficients",
         "Use fewer targets or alphas at a time, or ElasticNetCV, which keeps no paths.",
     )
-    coefs = np.empty((k, steps, p), inputs.dtype)
-    used, intercepts, gaps, objectives = np.empty((4, k, steps))
-    design = inputs.design(device, steps)
-    with own_threads(design), progress(verbose, "Path", k, "target") as tick:
-        data = gather(design, options, steps, l1_ratio)
-        runs = batches(data, steps)
-        for targets in runs:
-            null = null_model(data, targets)
-            if grid is None:
-                top = alpha_max(data, targets, null, l1_ratio)
-            used[targets] = geometric(top, eps * top, steps) if grid is None else grid[targets]
-            found = solve(data, lanes_of(data, targets, used[targets], l1_ratio, null))
-            rounded = found.coefs.astype(inputs.dtype, copy=False)
-            if len(runs) == 1:
-                coefs = rounded
-            else:
-                coefs[targets] = rounded
-            intercepts[targets] = data.intercepts(rounded, targets[:, None])
-            gaps[targets], objectives[targets] = found.gaps, found.objectives
-            tick(len(targets))
-    warn_if_unconverged(gaps, objectives, tol)
-    arrays = used, coefs, intercepts.astype(inputs.dtype), gaps / data.strength
-    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-    used, coefs, intercepts, gaps = map(inputs.per_target, arrays)
-    return ElasticNetPath(used, coefs, intercepts, gaps, names, design.backend.name)
+    with limit_threads(n_jobs), naming_columns(X=X, y=y), inputs.opened(device, steps) as design:
+        regression = Regression.gather(
+            design, options, plan_for(design, options, steps, l1_ratio == 0)
+        )
+        if grid is None:
+            top = alpha_max(regression, l1_ratio)
+            grid = geometric(top, eps * top, steps)
+        results = Results(regression, k, steps, inputs.dtype)
+        with progress(verbose, "Path", k, "target") as tick:
+            for lanes, found in walk(regression, np.arange(k), grid, l1_ratio):
+                results.add(lanes, found)
+                tick(len(lanes.targets))
+    results.warn()
+    arrays = grid, results.coefs, results.intercepts.astype(results.dtype), results.gaps
+    grid, coefs, intercepts, gaps = map(inputs.per_target, arrays)
+    names = inputs.features and [str(name) for name in inputs.features]
+    return ElasticNetPath(grid, coefs, intercepts, gaps, names, design.backend.name)

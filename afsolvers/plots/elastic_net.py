@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from ..samples.spread import mean_and_spread
 from .axes import axes_or_new
 
 if TYPE_CHECKING:
@@ -66,11 +67,11 @@ def plot_cv(model: Any, ax: "Axes | None" = None, *, target: int = 0) -> "Axes":
         _of_target(a, model.coef_.ndim == 2, target) for a in fitted
     )
     if alphas.ndim == 2:
-        chosen = errors.mean(2).min(1).argmin()
+        chosen = (errors @ model.fold_weights_).min(1).argmin()
         alphas, errors = alphas[chosen], errors[chosen]
     ax = _alpha_axes(ax, alphas, "mean squared error")
-    spread = errors.std(1) / np.sqrt(max(errors.shape[1] - 1, 1))
-    ax.errorbar(alphas, errors.mean(1), spread, fmt=".", markersize=4, ecolor="0.75", elinewidth=1)
+    mean, spread = mean_and_spread(errors, model.fold_weights_)
+    ax.errorbar(alphas, mean, spread, fmt=".", markersize=4, ecolor="0.75", elinewidth=1)
     ax.axvline(float(least), color="C1", linestyle="--", label=f"min: alpha = {least:.3g}")
     ax.axvline(float(within), color="C2", linestyle=":", label=f"1se: alpha = {within:.3g}")
     ax.legend(title=f"l1_ratio = {ratio:g}", loc="upper left")

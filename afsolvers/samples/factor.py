@@ -1,6 +1,7 @@
 """The QR factor of the centred data, for problems too ill-conditioned for a Gram matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -8,10 +9,14 @@ from scipy.linalg import lapack
 from ..runtime.memory import require_memory
 from ..runtime.threads import interruptible
 from .local import LocalRows
-from .moments import Moments
+from .matrices import EPS
+from .moments import Moments, summation_error
 from .rows import Rows
 
 _PANEL = 128
+
+Origin = tuple[np.ndarray, np.ndarray]
+"""Points near the means of X and Y. Means relative to them keep their digits as blocks pool."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +33,24 @@ class Factor:
     """(m, k)."""
     rest: np.ndarray
     """(k,)."""
+    blur: np.ndarray | None = None
+    """(p + k,) for rows that came as moments: products of two columns are off by their blurs'."""
 
     @classmethod
-    def of_block(cls, x: np.ndarray, y: np.ndarray, w: np.ndarray | None) -> "Factor":
-        """The rows of a block, centred. The next sum compresses them."""
+    def of_block(
+        cls, x: np.ndarray, y: np.ndarray, w: np.ndarray | None, origin: Origin
+    ) -> "Factor":
+        """The rows of a block, centred, with means relative to `origin`. A sum compresses them."""
         w = np.ones(len(x)) if w is None else w[:, 0]
         weight, heaviest = float(w.sum()), w.argmax()
         parts = []
-        for block in (x, y):
+        for block, start in zip((x, y), origin, strict=True):
             # Going by way of an actual row leaves a constant column exactly zero.
             centred = np.subtract(block, block[heaviest], order="F")
             step = np.einsum("i,ij->j", w, centred) / (weight or 1)
             centred -= step
             centred *= np.sqrt(w)[:, None]
-            parts.append((block[heaviest] + step, centred))
+            parts.append((block[heaviest] - start + step, centred))
         (x_mean, r), (y_mean, z) = parts
         return cls(weight, x_mean, y_mean, r, z, np.zeros(y.shape[1]))
 
@@ -55,13 +64,22 @@ class Factor:
         roots, vectors = np.sqrt(values[real, None]), vectors[:, real].T
         z = vectors @ (m.xy / safe[:, None]) / roots
         rest = np.maximum(m.yy - (z * z).sum(0), 0)
-        empty = cls(m.weight, m.x_mean, m.y_mean, vectors[:0], z[:0], rest)
-        return empty.with_rows(roots * vectors * norms, z)
+        r = roots * vectors * norms
+        # What was dropped counts as error too.
+        error = max(m.rounding, np.abs(values[~real]).max(initial=0))
+        lost = np.abs((m.xy - r.T @ z) / safe[:, None]).max(0)
+        blur = np.r_[norms * error, np.sqrt(np.abs(m.yy)) * error + lost] / np.sqrt(error)
+        return cls(m.weight, m.x_mean, m.y_mean, r[:0], z[:0], rest, blur).with_rows(r, z)
 
     def moments(self, *, diagonal: bool = False) -> Moments:
         yy = self.rest + np.einsum("ij,ij->j", self.z, self.z)
-        xx = np.einsum("ij,ij->j", self.r, self.r) if diagonal else self.r.T @ self.r
-        return Moments(self.weight, self.x_mean, self.y_mean, xx, self.r.T @ self.z, yy)
+        squares = np.einsum("ij,ij->j", self.r, self.r)
+        rounding = summation_error(len(self.r), 3)
+        if self.blur is not None:
+            rounding += (self.blur**2 / (np.r_[squares, yy] + EPS * self.blur**2 + 1e-300)).max()
+        xx = squares if diagonal else self.r.T @ self.r
+        xy = interruptible(lambda: self.r.T @ self.z, 2 * self.r.size * self.z.shape[1])
+        return Moments(self.weight, self.x_mean, self.y_mean, xx, xy, yy, rounding)
 
     def with_rows(self, x: np.ndarray, y: np.ndarray, triangle: int = 0) -> "Factor":
         """With more rows that need no centring; the last `triangle` are upper triangular."""
@@ -69,7 +87,7 @@ class Factor:
         if len(r) < p:
             x, y = np.vstack([r, x]), np.vstack([z, y])
             if len(x) < p:
-                return Factor(self.weight, self.x_mean, self.y_mean, x, y, self.rest)
+                return replace(self, r=x, z=y)
             r, z = np.zeros((p, p), order="F"), np.zeros((p, y.shape[1]), order="F")
 
         def absorb() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -78,7 +96,11 @@ class Factor:
 
         r, z, left = interruptible(absorb, 4 * x.size * (p + y.shape[1]))
         rest = self.rest + np.einsum("ij,ij->j", left, left)
-        return Factor(self.weight, self.x_mean, self.y_mean, r, z, rest)
+        return replace(self, r=r, z=z, rest=rest)
+
+    def seen_from(self, x: np.ndarray, y: np.ndarray) -> "Factor":
+        """With the means relative to other points."""
+        return replace(self, x_mean=self.x_mean - x, y_mean=self.y_mean - y)
 
     def __add__(self, other: "Factor") -> "Factor":
         if not other.weight:
@@ -90,7 +112,7 @@ class Factor:
         if self.weight:
             means = (self.x_mean + share * dx, self.y_mean + share * dy)
         between = np.sqrt(self.weight * share)  # the row that accounts for the two means
-        pooled = Factor(weight, *means, self.r, self.z, self.rest + other.rest)
+        pooled = Factor(weight, *means, self.r, self.z, self.rest + other.rest, self.blur)
         return pooled.with_rows(_stack(between * dx, other.r), _stack(between * dy, other.z))
 
 
@@ -116,20 +138,23 @@ def block_height(p: int, k: int) -> int:
     return max((1 << 16) // (p + k), min(4 * p, (1 << 23) // (p + k)), 256)
 
 
-def _local_factor(rows: LocalRows) -> Factor:
+def _local_factor(rows: LocalRows, origin: Origin) -> Factor:
     # One block after another: SciPy's LAPACK calls hold the GIL, and use BLAS's threads instead.
     p, k, _ = rows.widths
     total = empty_factor(p, k)
     with np.errstate(over="ignore", invalid="ignore"):
-        for blocks in rows.on_host().blocks(np.float64, block_height(p, k)):
-            total += Factor.of_block(*blocks)
+        for x, y, w in rows.on_host().blocks(np.float64, block_height(p, k)):
+            total += Factor.of_block(x, y, w, origin)
     return total
 
 
-def factor(rows: Rows) -> Factor:
-    """The factor of rows that hold (X, Y, weights or None), by Householder steps on the host."""
+def factor(rows: Rows, origin: Origin) -> Factor:
+    """The factor of rows that hold (X, Y, weights or None), by Householder steps on the host.
+
+    Its means are relative to `origin`.
+    """
     require_factor_memory(rows.n, *rows.widths[:2])
-    result = rows.reduce(_local_factor, Factor.__add__)
+    result = rows.reduce(partial(_local_factor, origin=origin), Factor.__add__)
     if not np.isfinite([np.abs(a).max(initial=0) for a in (result.r, result.z, result.rest)]).all():
         rows.require_finite(["X", "y"])
     return result

@@ -2,20 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
+from ..runtime.lazy import lazy
 from ..runtime.memory import device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
 from .local import LocalRows
+from .matrices import EPS, HOST, as_column, as_row, diagonal_of, moved
 from .rows import Rows
 
 _PILOT_ROWS = 12
-_SMALL = 1 << 15
+_SMALL = 1 << 16
+_NEAR = 4  # deviations: a mean within this of a point costs sums about that point few digits
+_TINY = 1e-290
+
+
+def summation_error(n: float, inflation: float) -> float:
+    """The relative error of sums of n products that were `inflation` times larger before they
+    were centred. It grows as the root of the number of blocks."""
+    return EPS * (4 + math.sqrt(n) / 100) * (1 + inflation) / 2
 
 
 @dataclass(frozen=True)
@@ -29,12 +39,16 @@ class Moments:
     """The sum of the weights."""
     x_mean: np.ndarray
     y_mean: np.ndarray
-    xx: np.ndarray
+    xx: Array
     """The sum of w (x - x_mean)(x - x_mean)': p x p, or only its diagonal."""
-    xy: np.ndarray
-    """Likewise, p x k."""
+    xy: Array | None
+    """Likewise, p x k, unless it was not asked for."""
     yy: np.ndarray
     """The diagonal for Y, of length k."""
+    rounding: float = summation_error(0, _NEAR**2 + 1)
+    """The error of an entry, over the lengths of its two centred columns."""
+    xp: Backend = HOST
+    """Where the matrices are. Vectors are on the host."""
 
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
@@ -42,29 +56,71 @@ class Moments:
         weight = self.weight + other.weight
         share = other.weight / weight
         dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
+        between, squares = self.weight * share, self.squares + other.squares
+        means = self.x_mean + share * dx, self.y_mean + share * dy
+        # The means were rounded, which matters if they are far larger than the spread.
+        steps, sizes = np.concatenate([dx, dy]), np.concatenate(means)
+        spread = np.concatenate([squares, self.yy + other.yy]) / between + steps**2 + _TINY
+        drift = EPS * math.sqrt((steps**2 / spread).max()) * _largest(sizes, steps, spread)
         pooled = Moments(
             weight,
-            self.x_mean + share * dx,
-            self.y_mean + share * dy,
+            *means,
             self.xx + other.xx,
-            self.xy + other.xy,
+            None if self.xy is None else self.xy + other.xy,
             self.yy + other.yy,
+            max(self.rounding, other.rounding, drift),
+            self.xp,
         )
-        return pooled.plus_outer(self.weight * share, dx, dy)
+        return pooled._knowing(squares).plus_outer(between, dx, dy)
 
     def plus_outer(self, scale: float, dx: np.ndarray, dy: np.ndarray) -> "Moments":
         """These moments with `scale` times the products of `dx` and `dy` added."""
-        left = scale * dx
-        xx = left * dx if self.xx.ndim == 1 else left[:, None] * dx
-        xy = left[:, None] * dy
-        xx += self.xx
-        xy += self.xy
-        return Moments(self.weight, self.x_mean, self.y_mean, xx, xy, self.yy + scale * dy * dy)
+        xp, squares = self.xp, self.squares + scale * dx * dx
+        left = as_column(xp, scale * dx)
+
+        def plus(matrix: Array, right: np.ndarray) -> Array:
+            if matrix is None or not len(right):
+                return matrix
+            outer = left * as_row(xp, right)
+            outer += matrix
+            xp.evaluate(outer)
+            return outer
+
+        xx = plus(self.xx, dx) if self.is_square else squares
+        sums = xx, plus(self.xy, dy), self.yy + scale * dy * dy
+        whole = Moments(self.weight, self.x_mean, self.y_mean, *sums, self.rounding, xp)
+        return whole._knowing(squares)
+
+    def about(self, x_centre: np.ndarray, y_centre: np.ndarray) -> "Moments":
+        """With products taken about other points than the means."""
+        return self.plus_outer(self.weight, self.x_mean - x_centre, self.y_mean - y_centre)
+
+    def on(self, xp: Backend) -> "Moments":
+        """With the matrices on another device."""
+        if xp is self.xp:
+            return self
+        with self.xp.activate():
+            xx = moved(self.xp, xp, self.xx) if self.is_square else self.xx
+            xy = None if self.xy is None else moved(self.xp, xp, self.xy)
+            return replace(self, xx=xx, xy=xy, xp=xp)._knowing(self.squares)
 
     @property
+    def is_square(self) -> bool:
+        return len(self.xx.shape) == 2
+
+    @lazy
     def squares(self) -> np.ndarray:
         """The diagonal of `xx`."""
-        return self.xx if self.xx.ndim == 1 else self.xx.diagonal()
+        return diagonal_of(self.xp, self.xx) if self.is_square else self.xx
+
+    def _knowing(self, squares: np.ndarray) -> "Moments":
+        vars(self)["squares"] = squares  # which spares a wait for the device
+        return self
+
+
+def _largest(sizes: np.ndarray, steps: np.ndarray, spread: np.ndarray) -> float:
+    """The largest size over the root of its spread, among the columns that took a step."""
+    return float((np.abs(sizes) * (steps != 0) / np.sqrt(spread)).max())
 
 
 def require_moments_memory(p: int, k: int, diagonal: bool, noun: str) -> None:
@@ -75,17 +131,26 @@ def require_moments_memory(p: int, k: int, diagonal: bool, noun: str) -> None:
 
 
 def moments(
-    rows: Rows, *, diagonal: bool = False, noun: str = "column", names: Sequence[str] = ("X", "y")
+    rows: Rows,
+    *,
+    diagonal: bool = False,
+    cross: bool = True,
+    resident: bool = False,
+    noun: str = "column",
+    names: Sequence[str] = ("X", "y"),
 ) -> Moments:
     """The moments of rows that hold (X,) or (X, Y, weights or None).
 
-    Raises `ValueError` on NaN or infinity, naming the `noun`, and `MemoryError` before any work if
-    the result can't fit.
+    Without `cross` there is no `xy`. With `resident`, the matrices of local rows stay on their
+    device. Raises `ValueError` on NaN or infinity, naming the `noun`, and `MemoryError` before any
+    work if the result can't fit.
     """
     p, k = (*rows.widths, 0)[:2]
     require_moments_memory(p, k, diagonal, noun)
     with np.errstate(over="ignore", invalid="ignore"):
-        result = rows.reduce(partial(_local_moments, diagonal=diagonal), Moments.__add__)
+        resident = resident and isinstance(rows, LocalRows)
+        local = partial(_local_moments, diagonal=diagonal, cross=cross, resident=resident)
+        result = rows.reduce(local, Moments.__add__)
         finite = math.isfinite(result.squares.sum() + result.yy.sum())
     if not finite:
         rows.require_finite(names, noun)
@@ -98,16 +163,13 @@ def _shift(block: np.ndarray) -> np.ndarray | None:
     step = spread.sum(0) / len(block)
     centre = block[0] + step
     variance = np.einsum("ij,ij->j", spread, spread) / len(block) - step * step
-    return None if (centre * centre <= 16 * variance).all() else centre[None]
+    return None if (centre * centre <= _NEAR**2 * variance).all() else centre[None]
 
 
 def pilot_shifts(rows: LocalRows) -> list[np.ndarray | None]:
     """For X and Y, what to subtract so that sums of products don't cancel."""
     host = rows.on_host()
     weighted = len(rows.widths) == 3 and rows.widths[2]
-    if rows.n * sum(rows.widths) <= _SMALL and not weighted:
-        first = next(host.blocks(np.float64, 1))  # choosing better would cost more than the pass
-        return [*first, None][:2]
     if weighted:
         only_weights = LocalRows(host.backend, host.arrays[2:], rows.n, (1,), rows.index)
         total = next(only_weights.blocks(np.float64, rows.n))[0].cumsum()
@@ -127,7 +189,7 @@ def centred(xp: Backend, block: Array, shift: Array, root: Array) -> Array:
 
 
 def _products(xp: Backend, *arguments: Array) -> list[Array]:
-    *blocks, x_shift, y_shift, targets, square = arguments
+    *blocks, x_shift, y_shift, targets, square, cross = arguments
     x, y, w = (*blocks, None, None)[:3]
     root = None if w is None else xp.sqrt(w)
 
@@ -140,19 +202,40 @@ def _products(xp: Backend, *arguments: Array) -> list[Array]:
     if y is not None:
         y = centred(xp, xp.take(y, targets, 1), y_shift, root)
         xp.evaluate(y)
-        terms += [total(y), xp.matmul(x, y, ta=True), xp.dots(y, y)]
+        terms += [total(y), xp.dots(y, y)] + ([xp.matmul(x, y, ta=True)] if cross else [])
     return terms if root is None else [*terms, total(root)]
 
 
-def _local_moments(rows: LocalRows, diagonal: bool) -> Moments:
+def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
+    """Few, unweighted rows on the host, where the number of calls is all that counts."""
+    p, blocks = rows.widths[0], next(rows.blocks(np.float64, rows.n))
+    z = np.concatenate([block for block in blocks if block is not None], 1)
+    first = z[0].copy()
+    z -= first
+    step = np.dot(np.full(rows.n, 1 / rows.n), z)
+    z -= step
+    x, y, mean = z[:, :p], z[:, p:], first + step
+    if diagonal or y.shape[1] > p:
+        xx = np.einsum("ij,ij->j", x, x) if diagonal else x.T @ x
+        sums = xx, x.T @ y, np.einsum("ij,ij->j", y, y)
+    else:
+        whole = np.dot(z.T, z)
+        sums = whole[:p, :p].copy(), whole[:p, p:], whole.diagonal()[p:]
+    return Moments(float(rows.n), mean[:p], mean[p:], *sums, summation_error(rows.n, 1))
+
+
+def _local_moments(rows: LocalRows, diagonal: bool, cross: bool, resident: bool) -> Moments:
     p, k, weighted = (*rows.widths, 0, 0)[:3]
-    budget = 0 if rows.backend.on_host else device_budget(rows.backend)
+    if rows.backend.on_host and rows.n * (p + k) <= _SMALL and not weighted:
+        return _at_once(rows, diagonal)
+    xp, add = (rows.backend, rows.accumulate) if resident else (HOST, None)
+    budget = 0 if rows.backend.on_host or resident else device_budget(rows.backend)
     if budget and not diagonal and 4 * 8 * p * p > budget:
         rows, budget = rows.on_host(), 0
     x_shift, y_shift = pilot_shifts(rows)
     batch = max(budget // (8 * 8 * p), 1) if budget else max(k, 1)
     # A block must have enough rows to repay writing its p x p and p x k products.
-    height = max(4 * k, 64) if diagonal else 4 * p
+    height = max(4 * k * cross, 64) if diagonal else 4 * p
     elements = max(1 << 18, min(height * (p + k), 1 << 22), min(height, 512) * (p + k))
     elements = min(elements, 1 << (21 if diagonal else 23))
     if not diagonal and rows.n * p * (p + k) > 1e7:  # enough work for a block on every thread
@@ -162,22 +245,27 @@ def _local_moments(rows: LocalRows, diagonal: bool) -> Moments:
         targets = slice(start, start + batch)
         shift = None if y_shift is None else y_shift[:, targets]
         square = not diagonal and not start
-        constants = x_shift, shift, targets, square
-        run = partial(rows.sum, _products, *constants, dtype="f8", elements=elements)
+        constants = x_shift, shift, targets, square, cross
+        run = partial(add or rows.sum, _products, *constants, dtype="f8", elements=elements)
         # Each of our threads has sums of its own. Where those are large, BLAS's threads share one.
-        size = 16 * p * (square * p + k)
+        size = 16 * p * (square * p + cross * k)
         huge = rows.backend.on_host and size > 1 << 24 and size * thread_count() > 1 << 28
         parts.append(interruptible(run) if huge else run())
-    x_sum, xx = parts[0][0][0], parts[0][1][0] if diagonal else parts[0][1]
-    weight = parts[0][-1].item() if weighted else float(rows.n)
-    if k:
-        joined = parts[0][2:]
-        if len(parts) > 1:
-            joined = [np.hstack([part[i] for part in parts]) for i in (2, 3, 4)]
-        y_sum, xy, yy = joined[0][0], joined[1], joined[2][0]
-    else:
-        y_sum, xy, yy = np.empty(0), np.empty((p, 0)), np.empty(0)
+    terms = list(parts[0])
+    if len(parts) > 1:
+        terms[2 : 4 + cross] = (np.hstack([part[i] for part in parts]) for i in range(2, 4 + cross))
+    xy = terms.pop(4) if k and cross else None if k else np.empty((p, 0))
+    xx = None if diagonal else terms.pop(1)
+    vectors = [term[0] for term in xp.download(*terms)]
+    weight = vectors.pop().item() if weighted else float(rows.n)
+    xx = vectors.pop(1) if diagonal else xx
+    x_sum, y_sum, yy = vectors if k else (*vectors, np.empty(0), np.empty(0))
     dx, dy = x_sum / (weight or 1), y_sum / (weight or 1)
     x_mean = dx if x_shift is None else x_shift[0] + dx
     y_mean = dy if y_shift is None else y_shift[0] + dy
-    return Moments(weight, x_mean, y_mean, xx, xy, yy).plus_outer(-weight, dx, dy)
+    raw = Moments(weight, x_mean, y_mean, xx, xy, yy, 0.0, xp)
+    found = raw.plus_outer(-weight, dx, dy)
+    before, after = (np.concatenate([m.squares, m.yy]) for m in (raw, found))
+    inflation = (before / np.maximum(after, EPS * before + _TINY)).max()
+    sums = found.xx, found.xy, found.yy, summation_error(rows.n, inflation), xp
+    return Moments(weight, x_mean, y_mean, *sums)._knowing(found.squares)

@@ -1,0 +1,1 @@
+"""Solvers made of backend operations alone. Only a few numbers a lane reach the host."""

@@ -1,0 +1,230 @@
+"""Coordinate descent with covariance updates, on the features that have become active.
+
+Sweeps use a compact float32 copy of the active features' correlations, which halves the memory
+that they read. They only ever add a correction to a float64 gradient, which is computed afresh
+before each certificate, so the copy's precision doesn't limit the answer's.
+"""
+
+import numpy as np
+from numba import uint64
+
+from ...model.lanes import EXACT_FIT
+from . import L1, L2, LOWER, NORM, UPPER, entry, inner, once
+from .acceleration import CYCLE, anderson, arrange, begin
+from .certificate import Doubt, at_rest, duality_gap, gram_loss, judge, penalty, shrink
+from .newton import choose, newton_step
+
+PADDING = 32
+"""Rows of the compact copy are read in whole multiples of this, which suits vector units."""
+_NEAR = 16
+_DAMPING = 1 + 2.0**-20  # keeps the float32 copy of a singular matrix positive definite
+
+
+@inner
+def _gradient(gram: np.ndarray, xy: np.ndarray, b: np.ndarray, g: np.ndarray) -> int:
+    """Set g = X'(y - X b), four rows at a time. Returns the number of non-zeros in b."""
+    p, count = len(b), 0
+    support = np.empty(p, np.int64)
+    for j in range(p):
+        g[j] = xy[j]
+        support[count] = j
+        count += b[j] != 0
+    for i in range(0, count - 3, 4):
+        q, r, s, t = support[i], support[i + 1], support[i + 2], support[i + 3]
+        bq, br, bs, bt = b[q], b[r], b[s], b[t]
+        for j in range(p):
+            g[j] -= bq * gram[q, j] + br * gram[r, j] + bs * gram[s, j] + bt * gram[t, j]
+    for i in range(count - count % 4, count):
+        q, bq = support[i], b[support[i]]
+        for j in range(p):
+            g[j] -= bq * gram[q, j]
+    return count
+
+
+@once
+def _admit(
+    gram: np.ndarray,
+    table: np.ndarray,
+    moving: np.ndarray,
+    is_active: np.ndarray,
+    active: np.ndarray,
+    size: int,
+    compact: np.ndarray,
+    small_table: np.ndarray,
+) -> int:
+    """Append to the compact copies the `moving` features that they lack. Returns their size."""
+    old = size
+    for j in moving:
+        if not is_active[j]:
+            is_active[j], active[size] = 1, j
+            for i in range(5):
+                small_table[i, size] = table[i, j]
+            small_table[5, size] = 1 / table[NORM, j]
+            size += 1
+    for a in range(old, size):
+        row, inverse = uint64(active[a]), small_table[5, a]
+        for c in range(uint64(a)):
+            compact[a, c] = compact[c, a] = (
+                gram[row, uint64(active[c])] * inverse * small_table[5, c]
+            )
+        compact[a, a] = _DAMPING
+    return size
+
+
+@once
+def _sweeps(
+    compact: np.ndarray,
+    table: np.ndarray,
+    size: int,
+    x: np.ndarray,
+    g: np.ndarray,
+    loss: float,
+    doubt: Doubt,
+    a1: float,
+    a2: float,
+    goal: float,
+    most: int,
+    seed: int,
+) -> int:
+    """Sweep until the gap over the active features meets `goal`. Returns the number of sweeps."""
+    unit = doubt[0] * 2.0**40  # brings the correction into float32's range
+    width = (size + PADDING - 1) // PADDING * PADDING
+    correction, tried = np.empty(width, np.float32), np.empty(width, np.float32)
+    history, order = np.empty((CYCLE + 1, size)), np.empty(size, np.int64)
+    guess, now = np.empty(size), np.empty(size)
+    for j in range(width):
+        correction[j] = tried[j] = 0
+    first = 0.0
+    for sweep in range(most):
+        phase, moved = sweep % CYCLE, 0.0
+        if phase == 0:
+            seed = arrange(order, size, seed)
+            for j in range(size):
+                history[0, j] = x[j]
+        for i in range(size):
+            j = uint64(order[i])
+            norm = table[NORM, j]
+            own = norm * norm * _DAMPING
+            pull = g[j] + correction[j] * (norm * unit) + own * x[j]
+            curvature = own + a2 * table[L2, j]
+            new = shrink(pull, a1 * table[L1, j], curvature, table[LOWER, j], table[UPPER, j])
+            change = (new - x[j]) * norm
+            x[j] = history[phase + 1, j] = new
+            if change:
+                moved += change * change
+                step = np.float32(change * (1 / unit))
+                for c in range(uint64(width)):
+                    correction[c] -= step * compact[j, c]
+        first = moved if sweep == 0 else first
+        if moved <= 1e-12 * first:  # float32 resolves no more
+            return sweep + 1
+        if phase < CYCLE - 1:
+            continue
+        if anderson(history, size, table, guess):
+            for j in range(size):
+                tried[j] = correction[j]
+            for j in range(size):
+                step = np.float32((guess[j] - x[j]) * table[NORM, j] * (1 / unit))
+                if step:
+                    for c in range(uint64(width)):
+                        tried[c] -= step * compact[j, c]
+            gain = penalty(x, size, a1, a2, table) - penalty(guess, size, a1, a2, table)
+            for j in range(size):
+                slope = g[j] + 0.5 * (correction[j] + tried[j]) * table[NORM, j] * unit
+                gain += slope * (guess[j] - x[j])
+            if gain > 0:
+                for j in range(size):
+                    x[j], correction[j] = guess[j], tried[j]
+        for j in range(size):
+            now[j] = g[j] + correction[j] * table[NORM, j] * unit
+        if duality_gap(x, now, size, loss, doubt, a1, a2, table) <= goal:
+            return sweep + 1
+    return most
+
+
+@entry
+def descend_on_gram(
+    gram: np.ndarray,
+    compact: np.ndarray,
+    xy: np.ndarray,
+    yy: np.ndarray,
+    table: np.ndarray,
+    rounding: float,
+    curvature: float,
+    a1s: np.ndarray,
+    a2s: np.ndarray,
+    start: np.ndarray,
+    coefs: np.ndarray,
+    gaps: np.ndarray,
+    objectives: np.ndarray,
+    iterations: np.ndarray,
+    tol: float,
+    max_iter: int,
+    exact_size: int,
+    allowance: float,
+    seed: int,
+    stop: np.ndarray,
+) -> None:
+    """Follow each target's path from its `start`, filling `coefs` and the three arrays after it.
+
+    `compact` is float32 scratch space of p x (p + PADDING) zeros.
+
+    Sweeps give way to Newton steps once they have cost as much as one. Supports of up to
+    `exact_size` end with one anyway. Each lane adds `allowance` multiply-adds to its target's
+    budget; once that is spent, the target's remaining lanes are left unconverged.
+    """
+    p = len(gram)
+    small_table = np.empty((6, p))
+    active, is_active = np.empty(p, np.int64), np.empty(p, np.int64)
+    g, x, small_g = np.empty(p), np.empty(p), np.empty(p)
+    for t in range(len(coefs)):
+        for j in range(p):
+            is_active[j] = 0
+        size, budget, crawling = np.int64(0), 0.0, False
+        for lane in range(coefs.shape[1]):
+            a1, a2 = a1s[t, lane], a2s[t, lane]
+            b = begin(coefs[t], lane, start[t], a1s[t], table)
+            budget += allowance if budget >= 0 else 0.0
+            crawling &= lane % 8 != 0  # further along a path, sweeps get another chance
+            used, swept, extra, near = iterations[t, lane], 0, 0, 0
+            while True:
+                support = _gradient(gram, xy[t], b, g)
+                loss = gram_loss(b, g, xy[t], yy[t])
+                gap, objective, loss, doubt = judge(
+                    b, g, loss, yy[t], a1, a2, table, rounding, curvature
+                )
+                done, noise = gap <= tol * objective + EXACT_FIT * yy[t], doubt[0]
+                if done and (extra == 3 or support > exact_size):
+                    break
+                # Near rounding, further steps may never settle, and can't prove more.
+                near += at_rest(b, g, _NEAR * noise, a1, a2, table)
+                if near > 3 or (near and at_rest(b, g, noise, a1, a2, table)):
+                    break
+                if used >= max_iter or stop[0] or (budget < 0 and not done):
+                    break
+                moving = choose(
+                    b, g, noise, a1, a2, table, 32 + support // 2 if crawling else 48 + support
+                )
+                if done or crawling:
+                    budget -= support * p + newton_step(
+                        gram, moving, b, g, noise, a1, a2, table, stop
+                    )
+                    used, extra = used + 1, extra + done
+                    continue
+                size = _admit(gram, table, moving, is_active, active, size, compact, small_table)
+                for a in range(size):
+                    x[a], small_g[a] = b[active[a]], g[active[a]]
+                # While many features are still entering, a rough solution is enough.
+                rough = len(moving) > 8 + 1.15 * support
+                goal = 0.1 * gap if rough else 0.5 * tol * objective
+                patience = 10 + len(moving) // 2
+                most = min(max_iter - used, patience, 2 * CYCLE if rough else 100)
+                sweeps = _sweeps(
+                    compact, small_table, size, x, small_g, loss, doubt, a1, a2, goal, most, seed
+                )
+                for a in range(size):
+                    b[active[a]] = x[a]
+                used, swept = used + sweeps, swept + (0 if rough and used < 100 else sweeps)
+                budget -= support * p + 1.2 * sweeps * len(moving) * size
+                crawling = swept >= patience
+            gaps[t, lane], objectives[t, lane], iterations[t, lane] = gap, objective, used

@@ -1,0 +1,1 @@
+"""What is minimized: the samples, their statistics, the loss and the penalty."""

@@ -1,0 +1,158 @@
+"""The options that the estimator, the path and cross-validation share, validated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from ...samples.checks import check_choice, check_count, check_number
+from ...samples.inputs import to_host
+from ...samples.values import as_reals
+from .lanes import Controls
+
+if TYPE_CHECKING:
+    from .inputs import Inputs
+
+_AIM = 0.9  # of tol, for the solvers: the rest is for rounding the results
+
+
+@dataclass(frozen=True)
+class Options:
+    """Options for data of p features; the arrays have length p."""
+
+    fit_intercept: bool
+    standardize: bool
+    reduction: str
+    factors: np.ndarray
+    """Finite: an excluded feature has bounds of zero instead."""
+    lower: np.ndarray
+    upper: np.ndarray
+    bounded: bool
+    """Whether the user set any finite bound."""
+    solver: str
+    tol: float
+    controls: Controls
+    resolution: float
+    """The relative spacing of the numbers that X holds."""
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any], inputs: "Inputs") -> "Options":
+        p, names = inputs.x.shape[1], inputs.features
+        for flag in ("fit_intercept", "standardize", "positive"):
+            check_choice(flag, given[flag], (True, False))
+        check_choice("reduction", given["reduction"], ("mean", "sum"))
+        check_choice("solver", given["solver"], ("auto", "cd", "admm"))
+        check_choice("selection", given["selection"], ("cyclic", "random"))
+        check_number("tol", given["tol"], lambda tol: 0 <= tol < np.inf, "a number of at least 0")
+        check_count("max_iter", given["max_iter"])
+        lower, upper = _bounds(given["bounds"], given["positive"], p, names)
+        factors = np.ones(p)
+        if given["penalty_factor"] is not None:
+            factors = per_item("penalty_factor", given["penalty_factor"], p, "feature", names)
+            if not (factors >= 0).all():
+                raise ValueError("penalty_factor must not be negative or NaN.")
+            excluded = np.isinf(factors)
+            if (lower[excluded] > 0).any() or (upper[excluded] < 0).any():
+                raise ValueError("penalty_factor excludes a feature whose bounds don't allow 0.")
+            factors[excluded], lower[excluded], upper[excluded] = 1, 0, 0
+        bounded = bool(given["positive"])
+        if given["bounds"] is not None:
+            open_ = np.isinf(lower) & np.isinf(upper)
+            bounded = not (open_ | ((lower == 0) & (upper == 0))).all()
+        seed = _seed(given["random_state"]) if given["selection"] == "random" else 0
+        tol = float(given["tol"])
+        return cls(
+            bool(given["fit_intercept"]),
+            bool(given["standardize"]),
+            given["reduction"],
+            factors,
+            lower,
+            upper,
+            bounded,
+            given["solver"],
+            tol,
+            Controls(_AIM * tol, int(given["max_iter"]), seed),
+            float(np.finfo(inputs.dtype).eps),
+        )
+
+    def strength(self, weight: Any, n: int) -> Any:
+        """What multiplies alpha when the loss is half the weighted sum of squares."""
+        return weight if self.reduction == "mean" else weight / n
+
+
+def per_item(name: str, value: Any, count: int, item: str, names: list[Any] | None) -> np.ndarray:
+    """A number, or one for each item, as a new float64 vector. Labels are matched to `names`."""
+    if hasattr(value, "keys"):
+        value = _by_name(name, value, item, names)
+    try:
+        array = np.array(
+            value if isinstance(value, float) else as_reals(to_host(value), name), float
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a number or one per {item}, got {value!r}.") from error
+    if array.ndim == 0:
+        return array.repeat(count)
+    if array.shape != (count,):
+        raise ValueError(
+            f"{name} must be a number or one per {item} ({count}), got shape {array.shape}."
+        )
+    return array
+
+
+def _by_name(name: str, labelled: Any, item: str, names: list[Any] | None) -> list[Any]:
+    """The values of a mapping or a series, in the order of the columns."""
+    pairs = list(labelled.items())
+    labels, values = [str(label) for label, _ in pairs], [value for _, value in pairs]
+    wanted = None if names is None else [str(each) for each in names]
+    if wanted is not None and len(set(labels)) == len(labels) and set(labels) == set(wanted):
+        return list(map(dict(zip(labels, values, strict=True)).get, wanted))
+    positional = wanted is None or not any(isinstance(label, str) for label, _ in pairs)
+    if labels == wanted or (positional and not isinstance(labelled, Mapping)):
+        return values
+    if wanted is None:
+        raise ValueError(f"{name} goes by name, but the {item}s have no names. Pass a data frame.")
+    missing, unknown = sorted(set(wanted) - set(labels)), sorted(set(labels) - set(wanted))
+    raise ValueError(
+        f"{name} must name each {item} once. Missing: {missing[:5]}; unknown: {unknown[:5]}."
+    )
+
+
+def check_alphas(name: str, alphas: np.ndarray) -> np.ndarray:
+    if not (0 < np.count_nonzero((alphas >= 0) & (alphas < np.inf)) == alphas.size):
+        raise ValueError(f"{name} must be finite and at least 0, got {alphas}.")
+    return alphas
+
+
+def check_l1_ratio(l1_ratio: Any) -> float:
+    check_number("l1_ratio", l1_ratio, lambda ratio: 0 <= ratio <= 1, "a number from 0 to 1")
+    return float(l1_ratio)
+
+
+def _bounds(
+    bounds: Any, positive: bool, p: int, names: list[Any] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    lower, upper = np.full(p, 0.0 if positive else -np.inf), np.full(p, np.inf)
+    if bounds is None:
+        return lower, upper
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError("bounds must be (lower, upper), each None, a number or one per feature.")
+    if bounds[0] is not None:
+        lower = np.maximum(lower, per_item("The lower bounds", bounds[0], p, "feature", names))
+    if bounds[1] is not None:
+        upper = per_item("The upper bounds", bounds[1], p, "feature", names)
+    feasible = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
+    if not feasible.all():
+        j = feasible.argmin()
+        raise ValueError(
+            f"bounds{' with positive=True' if positive else ''} are crossed or NaN for feature "
+            f"{names[j] if names else j}: lower {lower[j]}, upper {upper[j]}."
+        )
+    return lower, upper
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(1, 2**31 - 1))
+    return int(check_random_state(random_state).randint(1, 2**31 - 1))

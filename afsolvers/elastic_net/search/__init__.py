@@ -1,0 +1,1 @@
+"""Cross-validation: the folds, their errors, and the grids that reach past the least."""

@@ -1,0 +1,140 @@
+"""Grids that reach past each target's least error, and the choice along them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...samples.matrices import diagonal_of
+from ...samples.spread import mean_and_spread
+from ..grid import alpha_max, geometric
+from ..model.gram import TRUSTED, cholesky
+from ..model.regression import Regression
+from .errors import Errors
+
+DECADES = 3
+"""The least that a grid spans."""
+_PROBES = 10.0 ** -np.arange(0.5, 2.1, 0.5)  # below the last alpha tried, in a round
+_MOST_ROUNDS, _PROBE_TOL = 9, 3e-5
+_TIE = 1e-4  # errors within this share of the least are as good
+_FLAT = 1e-3  # the share of the error that a decade must remove to be worth another
+_EXACT = 1e-12  # the share of the null model's error that counts as none
+_PAST = 2.0  # the factor from the best alpha to the last, beyond a curve's mere wiggles
+_OVERFITTED = {"tall": 2.0, "wide": 1.05}  # times the least error: no recovery follows
+_DEPENDENT = 1e-13  # the share of a column's squares left by the others, if only rounding is left
+
+
+def choose(errors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From errors (targets, ratios, steps, folds): each target's ratio, best step and 1se step."""
+    mean, each = errors @ (weights / weights.sum()), np.arange(len(errors))
+    ratio, best = np.divmod(mean.reshape(len(each), -1).argmin(1), errors.shape[2])
+    limit = mean[each, ratio, best] + mean_and_spread(errors[each, ratio, best], weights)[1]
+    return ratio, best, (mean[each, ratio] <= limit[:, None]).argmax(1)
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How weak the penalty must be before every feature has had its chance.
+
+    A flat curve proves nothing until then: one column in large units sets alpha_max, and the
+    others enter decades later. So do the differences of nearly equal columns.
+    """
+
+    l1: float
+    """The L1 strength, over the deviation of the noise."""
+    l2: float
+    overfitted: float
+
+    @classmethod
+    def of(cls, whole: Regression) -> "Depth":
+        gram, live = whole.gram, whole.gram.penalty.penalized
+        squares, wide = gram.norms**2, len(live) >= whole.n
+        if gram.matrix is not None and not wide:
+            factor = cholesky(
+                gram.xp, gram.matrix, (_DEPENDENT / 4 + ~gram.penalty.movable) * squares
+            )
+            if factor is not None:
+                left = diagonal_of(gram.xp, factor) ** 2
+                squares = np.where(left > _DEPENDENT * squares, left, squares)
+        if not len(live):
+            return cls(np.inf, np.inf, 1.0)
+        # Wide data are saturated once half as many features as samples have entered.
+        rank = len(live) - max(whole.n // 2, 1) if wide else 0
+        l1, l2 = (
+            np.sqrt(squares[live]) / gram.penalty.w1[live],
+            squares[live] / gram.penalty.w2[live],
+        )
+        l1, l2 = (float(np.partition(a, rank)[rank]) / whole.strength for a in (l1, l2))
+        row_weight = whole.moments.weight / whole.n
+        return cls(l1 * row_weight**0.5, l2, _OVERFITTED["wide" if wide else "tall"])
+
+    def is_reached(self, alphas: np.ndarray, l1_ratio: float, variance: np.ndarray) -> np.ndarray:
+        l1_is = alphas * l1_ratio <= self.l1 * np.sqrt(variance + 1e-300)
+        return l1_is & (alphas * (1 - l1_ratio) <= self.l2)
+
+
+def _scouts(whole: Regression, top: float, depth: Depth) -> np.ndarray:
+    """An alpha a decade for ridge, from where nothing is fitted to where nearly all is."""
+    gram, live = whole.gram, whole.gram.penalty.penalized
+    trace = (gram.norms[live] ** 2 / gram.penalty.w2[live]).sum() / whole.strength or top
+    bottom = min(max(depth.l2 / 10, 30 * TRUSTED * trace), top / 10)
+    return top * 10.0 ** np.arange(
+        max(np.ceil(np.log10(trace / top)) + 1, 0), np.log10(bottom / top) - 1, -1
+    )
+
+
+def _descend(
+    errors: Errors, l1_ratio: float, depth: Depth, alphas: np.ndarray, means: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Try ever smaller alphas while a curve is unclear. Returns each target's best and its last."""
+    each, shares = np.arange(len(alphas)), errors.weights / errors.weights.sum()
+    going, last = each, alphas[:, -1].copy()
+    for round_ in range(_MOST_ROUNDS + 1):
+        least = means.min(1)
+        best = alphas[each, (means <= (1 + _TIE) * least[:, None]).argmax(1)]
+        end = means[:, -1]
+        earlier = means[each, np.maximum((alphas >= 9.99 * last[:, None]).sum(1) - 1, 0)]
+        level = (best >= _PAST * last) | (earlier - end <= _FLAT * end)
+        clear = level & depth.is_reached(last, l1_ratio, least)
+        clear |= (end > depth.overfitted * least) | (least <= _EXACT * means[:, 0])
+        going = going[~clear[going]]
+        if not len(going) or round_ == _MOST_ROUNDS:
+            break
+        probes, found = (
+            np.zeros((len(each), len(_PROBES))),
+            np.full((len(each), len(_PROBES)), np.inf),
+        )
+        probes[going] = last[going, None] * _PROBES
+        found[going] = errors(going, probes[going], l1_ratio, _PROBE_TOL)[0] @ shares
+        alphas, means = np.hstack([alphas, probes]), np.hstack([means, found])
+        last[going] = probes[going, -1]
+    return best, last
+
+
+def search(errors: Errors, steps: int, l1_ratio: float) -> tuple[np.ndarray, ...]:
+    """Automatic grids (targets, steps), with the errors and shortfalls on them."""
+    whole, shares = errors.whole, errors.weights / errors.weights.sum()
+    top = alpha_max(whole, l1_ratio)
+    each, usual = np.arange(len(top)), top / 10**DECADES
+    grids = geometric(top, usual, steps)
+    if steps < 3:
+        return grids, *errors(each, grids, l1_ratio)
+    depth = Depth.of(whole)
+    if errors.has_spectrum(l1_ratio):
+        scouts = np.tile(_scouts(whole, top[0], depth), (len(each), 1))
+        best, _ = _descend(
+            errors, l1_ratio, depth, scouts, errors(each, scouts, l1_ratio)[0] @ shares
+        )
+        top = np.maximum(top, 10 * best)
+        grids = geometric(top, np.minimum(top / 10**DECADES, _beyond(top, best, steps)), steps)
+        return grids, *errors(each, grids, l1_ratio)
+    found, missed = errors(each, grids, l1_ratio)
+    best, last = _descend(errors, l1_ratio, depth, grids, found @ shares)
+    if len(short := np.flatnonzero((best <= 1.001 * usual) & (last < 0.999 * usual))):
+        grids[short] = geometric(top[short], _beyond(top[short], best[short], steps), steps)
+        found[short], missed[short] = errors(short, grids[short], l1_ratio)
+    return grids, found, missed
+
+
+def _beyond(top: np.ndarray, best: np.ndarray, steps: int) -> np.ndarray:
+    """The end of a grid that has a decade, and a step, left after `best`."""
+    return np.minimum(best / 10, top * (best / top) ** ((steps - 1) / (steps - 2)))

@@ -1,0 +1,101 @@
+"""Whether a fit or a stream gathers moments or a QR factor, and how a stream stores them."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from ..samples.factor import Factor
+from ..samples.matrices import HOST
+from ..samples.moments import Moments
+from ..samples.rows import spread
+from .host.forecast import with_forecast
+from .model.design import Design
+from .model.options import Options
+from .model.regression import Regression, statistics
+from .plan import Plan
+from .walk import conditioning
+
+_GLANCE = 64  # rows that show the columns' scales
+
+
+def _needs_factor(regression: Regression, alphas: np.ndarray, l1_ratio: float) -> np.ndarray:
+    lanes = regression.lanes(np.arange(len(alphas)), alphas[:, None], l1_ratio)
+    return conditioning(regression, lanes)[2]
+
+
+def first_pass(
+    design: Design, options: Options, plan: Plan, alphas: np.ndarray, l1_ratio: float, cold: bool
+) -> Regression:
+    """The plan's moments; or the factor, if samples of the rows show that only it will do."""
+    n, p = design.n, design.p
+
+    def is_hopeless(count: int, form: Any) -> bool:
+        part, own = design.subset(spread(n, count)), replace(plan, form=form)
+        sample = Regression(HOST, own, options, statistics(part, own), part.n, lambda: part)
+        if not sample.moments.weight:
+            return False
+        share = 1.0 if options.reduction == "mean" else count / n
+        return bool(_needs_factor(sample, alphas * share, l1_ratio).all())
+
+    if plan.looks_first and is_hopeless(_GLANCE, "columns") and is_hopeless(p + p // 8, "gram"):
+        near = design.subset(spread(n, _GLANCE)).moments(diagonal=True, cross=False)
+        x, y = near.x_mean, near.y_mean
+        factor = design.factor((x, y)).seen_from(-x, -y)
+        moments = factor.moments(diagonal=True)
+        return Regression(
+            design.backend,
+            replace(plan, form="columns"),
+            options,
+            moments,
+            n,
+            lambda: design,
+            factor,
+        )
+    if plan.forecasts and cold:
+        return with_forecast(design, options, plan, alphas, l1_ratio)
+    return Regression.gather(design, options, plan)
+
+
+def pooled(
+    earlier: Moments | Factor | None,
+    design: Design,
+    options: Options,
+    plan: Plan,
+    alphas: np.ndarray,
+    l1_ratio: float,
+) -> Regression:
+    """All rows of a stream: as moments, or as a factor from when those would no longer do."""
+    xp, n = design.backend if plan.resident else HOST, plan.job.n
+    if isinstance(earlier, Factor):
+        before: Factor | None = earlier
+        origin = earlier.x_mean, earlier.y_mean
+    else:
+        sums = statistics(design, plan)
+        sums = sums if earlier is None else earlier.on(xp) + sums
+        regression = Regression(design.backend, plan, options, sums, n, None)
+        if not _needs_factor(regression, alphas, l1_ratio).any() and regression.redundancy is None:
+            return regression
+        before, origin = earlier and Factor.of_moments(earlier.on(HOST)), (sums.x_mean, sums.y_mean)
+    factor = design.factor(origin)
+    factor = factor if before is None else before.seen_from(*origin) + factor
+    factor = factor.seen_from(-origin[0], -origin[1])
+    return Regression(design.backend, plan, options, factor.moments().on(xp), n, None, factor)
+
+
+def sums_of(regression: Regression) -> Moments | Factor | None:
+    """The most precise statistic of a fit that further rows can be added to."""
+    factor = regression.known_factor
+    if factor is not None:  # with fewer rows than columns, it is the samples themselves
+        return factor if len(factor.r) >= factor.r.shape[1] else factor.moments()
+    return regression.moments if regression.moments.is_square else None
+
+
+def as_fields(sums: Moments | Factor) -> dict[str, Any]:
+    """Plain arrays and numbers, which open on any machine and in any release."""
+    sums = sums.on(HOST) if isinstance(sums, Moments) else sums
+    return {each.name: getattr(sums, each.name) for each in fields(sums) if each.name != "xp"}
+
+
+def from_fields(stored: dict[str, Any]) -> Moments | Factor:
+    return Factor(**stored) if "r" in stored else Moments(**stored)

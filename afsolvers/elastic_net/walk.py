@@ -1,0 +1,222 @@
+"""The one path driver, and the order in which the solvers get their turn at a lane."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from afsolvers_backends import Array
+
+from ..samples.matrices import HOST, as_row, moved
+from .device.certificate import each_step
+from .device.iterate import certified, iterate
+from .device.ridge import kernel_ridge, ridge
+from .host.descent import judged, solve_gram
+from .host.qr import solve_precisely
+from .host.working_set import solve_by_working_sets
+from .model.gram import Gram
+from .model.lanes import Controls, Lanes, Solution
+from .model.regression import Regression
+
+logger = logging.getLogger("afsolvers")
+
+_NULL_TOL = 1e-12  # the gradient at the null model fixes the grid
+_WORTH_A_TRY = 1e-4  # of a delicate L2 penalty, down to which a device tries before the host's QR
+
+
+def batches(regression: Regression, targets: np.ndarray, steps: int) -> list[np.ndarray]:
+    """Runs of targets whose paths are small enough to hold at once."""
+    size = max(regression.plan.batch // steps, 1 if regression.plan.resident else 2)
+    return np.array_split(targets, -(-len(targets) // size)) if len(targets) > size else [targets]
+
+
+def walk(
+    regression: Regression,
+    targets: np.ndarray,
+    alphas: np.ndarray,
+    l1_ratio: float | np.ndarray,
+    start: Callable[[np.ndarray], Array] | None = None,
+    tol: float | None = None,
+) -> Iterator[tuple[Lanes, Solution]]:
+    """Solve each target along its row of `alphas`, and yield each batch while it is on its device.
+
+    `l1_ratio` is a number or a column. `start` gives some targets' first coefficients, which are
+    otherwise those of the null model. `tol` replaces the options' own.
+    """
+    for rows in batches(regression, np.arange(len(targets)), alphas.shape[1]):
+        ratio = l1_ratio[rows] if isinstance(l1_ratio, np.ndarray) else l1_ratio
+        first = start(targets[rows]) if start else null_model(regression, targets[rows])
+        lanes = regression.lanes(targets[rows], alphas[rows], ratio, first)
+        found = solve(regression, lanes, tol)
+        if regression.redundancy:  # of all equal fits, the least in norm
+            xp, null = found.xp, found.xp.upload(regression.redundancy.null, np.float64)
+            found.coefs = found.coefs - xp.matmul(xp.matmul(found.coefs, null, tb=True), null)
+        yield lanes, found
+
+
+def null_model(regression: Regression, targets: np.ndarray) -> Array:
+    """The coefficients under an infinite penalty, or None if they are all at the origin."""
+    penalty = regression.gram.penalty
+    if not (len(penalty.unpenalized) and len(penalty.penalized)) or regression.plan.job.is_direct:
+        return None
+    alone = regression.fixing(penalty.penalized)
+    lanes = alone.lanes(targets, np.ones((len(targets), 1)), 1.0)
+    found = solve(alone, lanes, _NULL_TOL)
+    return moved(found.xp, regression.xp, found.coefs)
+
+
+def conditioning(regression: Regression, lanes: Lanes) -> tuple[Gram, np.ndarray, np.ndarray]:
+    """The Gram matrix with its delicate features' curvature; the lanes in which every feature is
+    delicate; and the lanes that only a QR factor can solve."""
+    gram, penalty = regression.gram, regression.gram.penalty
+    nowhere, (least, most) = np.zeros(lanes.a1.shape, bool), gram.delicate_below
+    y_norms = np.sqrt(lanes.yy)[:, None]
+    weak = (lanes.a2 <= most[1]) & (lanes.a1 <= most[0] * y_norms)
+    if np.count_nonzero(weak):
+        a1 = (lanes.a1 / np.maximum(y_norms, 1e-150))[weak].min()
+        if curvature := regression.curvature(gram.delicate(a1, lanes.a2[weak].min())):
+            smooth = (lanes.a2 <= least[1]) & (lanes.a1 <= least[0] * y_norms)
+            return gram.given(curvature), smooth, nowhere
+    if regression.plan.resident:
+        weak &= lanes.a2 <= _WORTH_A_TRY * most[1]
+    if not len(penalty.unpenalized):
+        return gram, nowhere, weak
+    curvature = regression.curvature(penalty.unpenalized)
+    return gram.given(curvature), nowhere | (not len(penalty.penalized)), weak | (not curvature)
+
+
+def solve(regression: Regression, lanes: Lanes, tol: float | None = None) -> Solution:
+    """Give each lane the cheapest method that suits it, and pass on what that can't certify."""
+    plan, options, xp = regression.plan, regression.options, regression.xp
+    controls = options.controls._replace(exact_size=plan.exact_size)
+    controls = controls if tol is None else controls._replace(tol=tol, max_iter=10_000)
+    gram, smooth, precise = conditioning(regression, lanes)
+    direct = (lanes.a1 == 0) | smooth
+    if np.count_nonzero(direct):
+        direct &= ~precise & (not options.bounded and gram.penalty.movable.any())
+        if plan.form == "columns" and plan.can_factor:
+            precise = precise | direct
+        direct &= plan.form == "gram" or (plan.form == "samples" and plan.job.is_direct)
+    special = direct | precise
+
+    def directly(part: Lanes) -> Solution:
+        if gram.matrix is None and not len(gram.penalty.unpenalized):
+            return kernel_ridge(regression, part)
+        return _certified(regression, gram, part, ridge(regression, part))
+
+    def iteratively(part: Lanes) -> Solution:
+        fewer = (
+            regression
+            if np.count_nonzero(part.a2) or not part.a1.all()
+            else regression.without_twins
+        )
+        if fewer is regression:
+            return _iterated(regression, gram, part, controls)
+        start = part.start
+        if start is not None:
+            start = start * as_row(xp, 1.0 - (gram.penalty.movable & ~fewer.gram.penalty.movable))
+        found = _iterated(
+            fewer, fewer.gram.given(gram.curvature), replace(part, start=start), controls
+        )
+        judged = _certified(regression, gram, part, moved(found.xp, xp, found.coefs))
+        return replace(judged, iterations=found.iterations)
+
+    def on_host(part: Lanes) -> Solution:
+        host = regression.on_host
+        return _descended(host, host.gram.given(gram.curvature), part.on(HOST), controls, False)
+
+    def precisely(part: Lanes) -> Solution:
+        return solve_precisely(regression, replace(part, xy=None).on(HOST), controls)
+
+    if not np.count_nonzero(special):
+        out = iteratively(lanes)
+    elif direct.all():
+        out = directly(lanes)
+    else:
+        out = _partly(lanes, ~special, iteratively, gram)
+        _retry(lanes, out, direct, directly)
+
+    def unproven() -> np.ndarray:
+        return ~out.certified(lanes, controls.tol) & (out.iterations < controls.max_iter)
+
+    if not np.count_nonzero(left := unproven()):
+        return out
+    if lanes.xy is not None:
+        _retry(lanes, out, left & direct & (lanes.a1 > 0), iteratively)
+        if plan.method in ("proximal", "admm"):
+            _retry(lanes, out, unproven() & ~precise, on_host)
+    _retry(lanes, out, unproven(), precisely)
+    return out
+
+
+def _iterated(regression: Regression, gram: Gram, lanes: Lanes, controls: Controls) -> Solution:
+    plan, device = regression.plan, regression.device
+    if plan.method in ("descent", "cd"):
+        return _descended(regression, gram, lanes, controls, plan.method == "descent")
+    patience = plan.patience if plan.method == "proximal" else 0
+    return iterate(device, gram, lanes, controls, patience, finish=device is gram.xp)
+
+
+def _descended(
+    regression: Regression, gram: Gram, lanes: Lanes, controls: Controls, with_admm: bool
+) -> Solution:
+    if gram.matrix is None:
+        return solve_by_working_sets(regression, gram, lanes, controls)
+    return solve_gram(gram, lanes, controls, with_admm)
+
+
+def _certified(regression: Regression, gram: Gram, lanes: Lanes, coefs: Array) -> Solution:
+    if lanes.xy is None:
+        lanes = replace(lanes, xy=regression.cross(lanes.targets))
+    if not gram.xp.on_host:
+        return certified(gram, lanes, coefs)
+    coefs, steps = np.ascontiguousarray(coefs), lanes.a1.shape[1]
+    if gram.matrix is None and gram.samples is None:
+        gradients = regression.gradients(coefs, lanes.targets.repeat(steps))
+    else:
+        gradients = gram.times(coefs)
+        paths = gradients.reshape(-1, steps, coefs.shape[1])
+        np.subtract(lanes.xy[:, None], paths, out=paths)
+    return judged(gram, lanes, Solution.unproven(HOST, lanes, coefs), gradients)
+
+
+def _partly(
+    lanes: Lanes, chosen: np.ndarray, method: Callable[[Lanes], Solution], gram: Gram
+) -> Solution:
+    """The `chosen` steps by `method`. The others get a start: their path's weakest chosen step."""
+    xp, (k, steps) = lanes.xp, chosen.shape
+    start = lanes.start
+    if start is None:
+        start = xp.take(as_row(xp, gram.penalty.origin), np.zeros(k, np.intp), 0)
+    out = Solution.unproven(xp, lanes, each_step(xp, start, steps) + 0.0)
+    if len(rows := np.flatnonzero(chosen.any(1))):
+        weakest = np.where(chosen, lanes.a1 + lanes.a2, np.inf).argmin(1)[:, None]
+        a1, a2 = (
+            np.where(chosen, a, np.take_along_axis(a, weakest, 1)) for a in (lanes.a1, lanes.a2)
+        )
+        out.put(
+            (rows.repeat(steps), np.tile(np.arange(steps), len(rows))),
+            method(replace(lanes, a1=a1, a2=a2)[rows]),
+        )
+        out.gaps[~chosen], out.iterations[~chosen] = np.inf, 0
+    return out
+
+
+def _retry(
+    lanes: Lanes, out: Solution, chosen: np.ndarray, method: Callable[[Lanes], Solution]
+) -> None:
+    """Give some lanes to `method`, from where they are."""
+    where = np.nonzero(chosen)
+    if not len(where[0]):
+        return
+    logger.debug(
+        "%d of %d lanes are solved %s",
+        len(where[0]),
+        chosen.size,
+        method.__name__.replace("_", " "),
+    )
+    before = out.apart(where)
+    found = method(lanes.apart(where, moved(out.xp, lanes.xp, before.coefs)))
+    found.iterations += before.iterations
+    out.put(where, found)
