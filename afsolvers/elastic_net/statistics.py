@@ -76,7 +76,8 @@ def pooled(
         regression = Regression(design.backend, plan, options, sums, n, None)
         if not _needs_factor(regression, alphas, l1_ratio).any() and regression.redundancy is None:
             return regression
-        before, origin = earlier and Factor.of_moments(earlier.on(HOST)), (sums.x_mean, sums.y_mean)
+        before = None if earlier is None else Factor.of_moments(earlier.on(HOST))
+        origin = sums.x_mean, sums.y_mean
     factor = design.factor(origin)
     factor = factor if before is None else before.seen_from(*origin) + factor
     factor = factor.seen_from(-origin[0], -origin[1])

@@ -61,7 +61,8 @@ def test_float32_with_an_offset_and_indicators(device, rng):
         X = X.astype(np.float32)
         y = ((X - X[0]) @ np.arange(X.shape[1]) + rng.standard_normal(len(X))).astype(np.float32)
         model = ElasticNet(1e-3, device=device).fit(X, y)
-        assert model.coef_.dtype == model.predict(X).dtype == np.float32
+        # Rounded to float32, coefficients would move predictions of 1e4 by too much.
+        assert model.coef_.dtype == model.predict(X).dtype == ("f4" if X.max() == 1 else "f8")
         assert_optimal(model.coef_, X, y, alpha=1e-3)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def test_100000_targets(device, rng):
 
 def test_cross_validation_does_not_hold_every_path(rng):
     X, Y = correlated(rng, 200, 100, 1000)
-    model = ElasticNetCV(alphas=50, eps=0.3, cv=3)
+    model = ElasticNetCV(alphas=50, eps=0.3, cv=3, device="numpy", n_jobs=2)
     assert peak_memory(lambda: model.fit(X, Y)) < 8 * 1000 * 50 * 100 * 3 * 0.75
 
 
@@ -41,8 +42,9 @@ def test_a_memory_map_is_read_in_blocks(rng, tmp_path):
     block, target = (a.astype(np.float32) for a in correlated(rng, 20_000, 80))
     X, y = mapped(tmp_path / "x", block, 100), np.tile(target, 100)
     assert X.nbytes == 640e6
-    model, search = ElasticNet(0.01), ElasticNetCV(alphas=10)
-    for run in (model.fit, search.fit, elastic_net_path):
+    host = {"device": "numpy", "n_jobs": 2}
+    model, search = ElasticNet(0.01, **host), ElasticNetCV(alphas=10, **host)
+    for run in (model.fit, search.fit, partial(elastic_net_path, **host)):
         few, many = (peak_memory(lambda n=n: run(X[:n], y[:n])) for n in (200_000, len(X)))  # noqa: B023
         assert many < min(few + 2e6, X.nbytes / 20)
     assert_optimal(model.coef_, block, target, alpha=0.01)
@@ -54,7 +56,7 @@ def test_more_than_two_billion_elements(rng):
     cycle = rng.integers(0, 256, period).astype(np.uint8)
     X = as_strided(np.tile(cycle, n // period + 1), (n, p), (1, 1), writeable=False)
     target = X[:period, 2] // 2 + X[:period, 9] // 4
-    y, model = np.tile(target, n // period), ElasticNet(1.0, device="numpy")
+    y, model = np.tile(target, n // period), ElasticNet(1.0, device="numpy", n_jobs=2)
     assert X.size > 2**31
     assert peak_memory(lambda: model.fit(X, y)) < 200e6
     assert_optimal(model.coef_, X[:period], target, alpha=1.0, within=1e-9)

@@ -65,7 +65,7 @@ SPLITTERS = [
 
 
 @pytest.mark.parametrize("cv", SPLITTERS, ids=lambda cv: type(cv).__name__)
-def test_each_target_gets_scikit_learns_choice(device, rng, cv):
+def test_each_target_has_scikit_learns_errors_and_takes_their_least(device, rng, cv):
     X, Y = correlated(rng, 61, 12, 3, noise=2)
     w = rng.random(61) + 0.1
     groups = np.arange(61) % 7 if isinstance(cv, ms.GroupKFold) else None
@@ -74,9 +74,12 @@ def test_each_target_gets_scikit_learns_choice(device, rng, cv):
     for t in range(3):
         theirs = linear_model.ElasticNetCV(alphas=ours.alphas_[t], cv=folds, **TIGHT)
         theirs.fit(X, Y[:, t], w)
-        assert ours.alpha_[t] == theirs.alpha_
-        assert_allclose(ours.mse_path_[t], theirs.mse_path_.reshape(20, -1), rtol=1e-7)
-        assert_allclose(ours.coef_[t], theirs.coef_, atol=1e-7)
+        errors = theirs.mse_path_.reshape(20, -1)
+        assert_allclose(ours.mse_path_[t], errors, rtol=1e-7)
+        best = np.average(errors, 1, [w[test].sum() for _, test in folds]).argmin()
+        refit = linear_model.ElasticNet(ours.alphas_[t, best], **TIGHT).fit(X, Y[:, t], w)
+        assert ours.alpha_[t] == refit.alpha
+        assert_allclose(ours.coef_[t], refit.coef_, atol=1e-7)
 
 
 def test_l1_ratio_is_chosen_for_each_target(device, rng):
@@ -102,6 +105,7 @@ def test_each_fold_is_fitted_on_its_own_rows_alone(device, rng, p, container):
         "reduction": "sum",
         "penalty_factor": factors,
         "bounds": (-1, 1),
+        "tol": 1e-10,
     }
     model = ElasticNetCV(alphas=6, eps=0.05, cv=3, device=device, **options).fit(container(X), y)
     for fold, (train, test) in enumerate(ms.KFold(3).split(X)):
