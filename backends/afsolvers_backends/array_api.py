@@ -74,6 +74,9 @@ class ArrayApiBackend(ABC):
     def transpose(self, a: Array) -> Array:
         return a.T
 
+    def reshape(self, a: Array, shape: tuple[int, int]) -> Array:
+        return a.reshape(*shape)
+
     def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
         if isinstance(index, slice):
             return a[:, index] if axis else a[index]

@@ -232,6 +232,10 @@ class ArrayFireBackend(HostFactorizations):
     def transpose(self, a: Array) -> Array:
         return self._wrap(a.raw.T, a.shape[::-1], a.dtype)
 
+    def reshape(self, a: Array, shape: tuple[int, int]) -> Array:
+        self.evaluate(a)  # a lazy reshape loses the axes that its operands were tiled along
+        return self._wrap(af.moddims(a.raw, *shape[::-1]), shape, a.dtype)
+
     def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
         shape = list(a.shape)
         if isinstance(index, slice):

@@ -82,6 +82,9 @@ class Backend(Protocol):
     def transpose(self, a: Array) -> Array:
         """Rows as columns."""
 
+    def reshape(self, a: Array, shape: tuple[int, int]) -> Array:
+        """The same values, read and written row by row."""
+
     def take(self, a: Array, index: slice | np.ndarray, axis: int) -> Array:
         """The rows (axis 0) or columns (axis 1) at a slice, or at a host vector of integers."""
 

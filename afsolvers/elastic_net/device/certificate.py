@@ -23,7 +23,6 @@ from ..model.gram import Gram, UnitGram
 from ..model.lanes import Lanes
 
 _FLOAT32_RANGE = 1e30
-_INSIDE = 1 - 2.0**-50  # keeps a scaled product from passing its bound by rounding
 
 
 @dataclass(frozen=True)
@@ -117,25 +116,10 @@ def _moved(
     return pull, penalty.where_delicate(xp, y_norm, 0.0 * g, error, *h)
 
 
-def _overshoot(xp: Backend, b: Array, v: Array, error: Array, *h: Array) -> tuple[Array]:
-    return (xp.where(error > 0.0, penalty.dual_norm(xp, b, v - error, v + error, *h), 0.0),)
-
-
-def _feature_gaps(
-    xp: Backend, b: Array, v: Array, error: Array, over: Array, *h: Array
-) -> tuple[Array, ...]:
-    def worse(low: Array, high: Array) -> Array:
-        gaps = penalty.conjugate_gap(xp, b, low, *h), penalty.conjugate_gap(xp, b, high, *h)
-        return xp.maximum(*gaps)
-
-    scale = _INSIDE / xp.maximum(over, 1.0)
-    return worse(v - error, v + error), worse(scale * (v - error), scale * (v + error))
-
-
 def _gap(xp: Backend, *columns: Array) -> tuple[Array]:
     whole, scaled, over, loss, distance, objective = columns
     whole = whole + GAUSSIAN.conjugate_gap(xp, loss, 1.0, distance)
-    scaled = scaled + GAUSSIAN.conjugate_gap(xp, loss, _INSIDE / xp.maximum(over, 1.0), distance)
+    scaled = scaled + GAUSSIAN.conjugate_gap(xp, loss, penalty.retreat(xp, over), distance)
     best = xp.where(whole < objective, whole, objective)  # no objective is negative; NaN loses
     return (xp.maximum(xp.where(scaled < best, scaled, best), 0.0),)
 
@@ -147,8 +131,8 @@ def duality_gap(
 
     `lane` has upper bounds on the loss, the point's distance from the residual, and the objective.
     """
-    over = xp.max(xp.fuse(_overshoot)(b, v, error, *h)[0], 1)
-    sums = (xp.sum(a, 1) for a in xp.fuse(_feature_gaps)(b, v, error, over, *h))
+    over = xp.max(xp.fuse(penalty.overshoot)(b, v, error, *h)[0], 1)
+    sums = (xp.sum(a, 1) for a in xp.fuse(penalty.worst_gaps)(b, v, error, over, *h))
     return xp.fuse(_gap)(*sums, over, *lane)[0]
 
 

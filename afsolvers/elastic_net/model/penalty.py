@@ -21,6 +21,7 @@ DELICATE_L1 = 1e-7
 """An L1 penalty below this share of |x| |y| can't hide the rounding of a Gram matrix."""
 DELICATE_L2 = 1e-9
 """Nor can an L2 penalty below this share of |x|^2. A feature with neither is called delicate."""
+_INSIDE = 1 - 2.0**-50  # keeps a scaled product from passing its bound by rounding
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,28 @@ def dual_norm(xp: Backend, b: Array, least: Array, most: Array, *h: Array) -> Ar
     a1, _, w1, _, lower, upper = h
     pull = xp.maximum(xp.where(b < upper, most, 0.0), xp.where(b > lower, -least, 0.0))
     return xp.where(a1 * w1 > 0.0, pull / (a1 * w1), 0.0)
+
+
+def overshoot(xp: Backend, b: Array, v: Array, error: Array, *h: Array) -> tuple[Array]:
+    """`dual_norm` of products within `error` of v. Those without error are subgradients already."""
+    return (xp.where(error > 0.0, dual_norm(xp, b, v - error, v + error, *h), 0.0),)
+
+
+def retreat(xp: Backend, over: Array) -> Array:
+    """What scales a dual point with this overshoot back to where an L1 penalty holds it."""
+    return _INSIDE / xp.maximum(over, 1.0)
+
+
+def worst_gaps(
+    xp: Backend, b: Array, v: Array, error: Array, over: Array, *h: Array
+) -> tuple[Array, ...]:
+    """`conjugate_gap` at the worse end of each product: as it is, and after the retreat."""
+
+    def worse(low: Array, high: Array) -> Array:
+        return xp.maximum(conjugate_gap(xp, b, low, *h), conjugate_gap(xp, b, high, *h))
+
+    scale = retreat(xp, over)
+    return worse(v - error, v + error), worse(scale * (v - error), scale * (v + error))
 
 
 def where_delicate(xp: Backend, y_norm: Array, then: Array, otherwise: Array, *h: Array) -> Array:
