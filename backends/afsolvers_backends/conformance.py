@@ -104,7 +104,9 @@ def layout(t: Trial) -> None:
         last = shape[axis] - 1
         t.same(t.xp.transpose(a), x.T)
         t.same(t.xp.reshape(t.xp.transpose(a), shape), x.T.reshape(shape))
-        t.same(t.xp.reshape(a - t.xp.take(a, slice(0, 1), 0), (1, x.size)), [(x - x[0]).ravel()])
+        t.same(
+            t.xp.reshape(a - t.xp.take(a, slice(0, 1), 0), (1, x.size)), (x - x[0]).reshape(1, -1)
+        )
         t.same(t.xp.concatenate([a, -a, a], axis), np.concatenate([x, -x, x], axis))
         for index in (slice(0, 1), slice(last, 99), slice(0, None, 2), np.array([last, 0, last])):
             part, want = t.xp.take(a, index, axis), x[:, index] if axis else x[index]
