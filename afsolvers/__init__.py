@@ -5,6 +5,7 @@ from afsolvers_backends import DeviceError, devices
 from .elastic_net.cv import ElasticNetCV
 from .elastic_net.estimator import ElasticNet
 from .elastic_net.path import ElasticNetPath, elastic_net_path
+from .emg.estimator import MotorUnits
 from .ica.estimator import EFICA
 from .ica.mne import fit_mne_ica
 from .ica.whitening import Whitening
@@ -15,6 +16,7 @@ __all__ = [
     "ElasticNet",
     "ElasticNetCV",
     "ElasticNetPath",
+    "MotorUnits",
     "Whitening",
     "devices",
     "elastic_net_path",

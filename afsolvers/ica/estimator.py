@@ -20,7 +20,7 @@ from .covariance import Covariance, covariance
 from .passes import whitened
 from .principal import Principal, Spectrum, count_explaining, peak_signs, spectrum
 from .separation import Separation, separate
-from .start import Random
+from .start import Random, generator
 from .storage import storage
 from .symmetric import Symmetric
 from .transformer import LinearTransformer
@@ -133,7 +133,7 @@ class EFICA(LinearTransformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit X of shape (n_samples, n_channels). `y` is ignored."""
         self._check_options()
-        w_init, rng = self._checked_w_init(), _generator(self.random_state)
+        w_init, rng = self._checked_w_init(), generator(self.random_state)
         with all_or_nothing(self), naming_columns(X=X), serial_blas():
             matrix = as_matrix(X, "X")
             check_features(self, X, matrix, reset=True)
@@ -282,18 +282,6 @@ class EFICA(LinearTransformer):
 
 def _is_share(n_components: Any) -> bool:
     return isinstance(n_components, Real) and not isinstance(n_components, Integral)
-
-
-def _generator(random_state: Any) -> Random:
-    """A source of random numbers that is never NumPy's global one."""
-    if isinstance(random_state, np.random.RandomState):
-        return random_state
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"random_state must be None, a seed of at least 0 or a generator, got {random_state!r}."
-        ) from None
 
 
 def _indices(components: Any, count: int) -> np.ndarray:

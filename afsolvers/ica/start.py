@@ -1,7 +1,7 @@
 """Where the iteration starts: at the loudest samples, improved on a part of the data."""
 
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,6 +17,18 @@ from .symmetric import Symmetric, orthonormal
 Random: TypeAlias = np.random.Generator | np.random.RandomState
 
 _WARM_UP_ITER = 20
+
+
+def generator(random_state: Any) -> Random:
+    """A source of random numbers that is never NumPy's global one."""
+    if isinstance(random_state, np.random.RandomState):
+        return random_state
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be None, a seed of at least 0 or a generator, got {random_state!r}."
+        ) from None
 
 
 def starting_rows(rows: Rows, n_components: int, stage: Symmetric, rng: Random) -> np.ndarray:

@@ -7,12 +7,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..samples.checks import check_number
 from ..samples.inputs import as_matrix, to_host
-from .axes import axes_or_new
+from .axes import axes_or_new, some_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_TICKS = 32
 _MOST_NUMBERED = 10  # components whose cells still have room for a number
 
 
@@ -35,7 +34,7 @@ def plot_sources(
         high > low, high - low, 1
     )
     ax.plot(np.arange(n) / (sfreq or 1), lanes, color="C0", linewidth=0.6)
-    ticks = _ticks(count)
+    ticks = some_ticks(count)
     ax.set_yticks(ticks, [str(k if labels is None else list(labels)[k]) for k in ticks])
     ax.set(xlabel="time (s)" if sfreq else "sample", ylim=(count - 0.4, -0.6), xmargin=0)
     return ax
@@ -53,9 +52,10 @@ def plot_isr(model: Any, ax: "Axes | None" = None) -> "Axes":
         for (row, column), value in np.ma.ndenumerate(decibels):
             colour = "black" if value > 0.4 * lowest else "white"
             ax.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour)
-    ax.set(xticks=_ticks(count), yticks=_ticks(count), xlabel="leaking source", ylabel="estimate")
+    ax.set(
+        xticks=some_ticks(count),
+        yticks=some_ticks(count),
+        xlabel="leaking source",
+        ylabel="estimate",
+    )
     return ax
-
-
-def _ticks(count: int) -> range:
-    return range(0, count, -(-count // _MOST_TICKS))

@@ -1,0 +1,1 @@
+"""The decomposition of high-density EMG into motor units."""

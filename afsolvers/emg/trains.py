@@ -1,0 +1,109 @@
+"""From a pulse train to firings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .kernels import add_copies, count_common, find_peaks
+from .timing import Timing
+
+LEAST_FIRINGS = 10
+_OUTLIERS = 5  # peaks that count for no more than the next, lest they form a class of their own
+_SIZE_TRUST = 0.5  # the other half of a pulse's excess height is taken for noise
+_AMPLE = 0.075  # seconds that are never a short interval: near its threshold a unit is erratic
+_BY_CHANCE = 2  # more firings coincide at the best of all delays
+_END = np.array([-1], np.int64)
+
+
+@dataclass(frozen=True)
+class Train:
+    """Firings, each with its own size and its own time between two samples."""
+
+    times: np.ndarray
+    weights: np.ndarray
+    """Firings x 2: those of a shape, and of the shape's change with a delay of one sample."""
+
+    @classmethod
+    def plain(cls, times: np.ndarray) -> "Train":
+        return cls(times, np.tile(np.array([1, 0], np.float32), (len(times), 1)))
+
+    @classmethod
+    def at(cls, pulses: np.ndarray, peaks: np.ndarray, offset: int) -> "Train":
+        """From a parabola through each peak."""
+        before, top, after = pulses[peaks - 1], pulses[peaks], pulses[peaks + 1]
+        shifts = (after - before) / (2 * (2 * top - before - after))
+        excess = (top + (after - before) * shifts / 4) - 1
+        sizes = 1 + _SIZE_TRUST * excess.clip(-0.5, 0.5)
+        return cls(peaks - offset, np.column_stack([sizes, sizes * shifts]).astype(np.float32))
+
+    def add(self, signal: np.ndarray, shape: np.ndarray, first: int) -> None:
+        """Add `shape` to `signal` at each firing, from `first` samples after it."""
+        slope, width = np.zeros_like(shape), shape[0].size
+        slope[2:-2] = (8 * (shape[3:-1] - shape[1:-3]) - shape[4:] + shape[:-4]) / 12
+        starts = (self.times + first) * width
+        add_copies(signal.reshape(-1), starts, self.weights, shape.ravel(), slope.ravel())
+
+
+def peaks_of(pulses: np.ndarray, timing: Timing) -> np.ndarray:
+    """The times at which a unit may have fired."""
+    room = np.empty(len(pulses) // timing.gap + 1, np.int64)
+    return room[: find_peaks(pulses, timing.gap, room)]
+
+
+def fair_heights(
+    pulses: np.ndarray, peaks: np.ndarray, own: np.ndarray, echo: float, timing: Timing
+) -> np.ndarray:
+    """The peaks' heights, as they would be if each had played no part in making the filter.
+
+    A filter that is an average over the times `own` finds their noise again, as an `echo`.
+    """
+    near = own.searchsorted(peaks - timing.slack) < own.searchsorted(peaks + timing.slack, "right")
+    return np.maximum(pulses[peaks] - echo * near, 0)
+
+
+def split(heights: np.ndarray) -> tuple[float, float]:
+    """The threshold between firings and other peaks, by 2-means, and their silhouette.
+
+    As in Negro and others (2016), that is 1 less the ratio of the firings' squared distances from
+    their own mean and from the others' mean, among squared heights.
+    """
+    if len(heights) < 2 * LEAST_FIRINGS:
+        return np.inf, 0.0
+    descending = -np.sort(-heights.astype(float))
+    descending[:_OUTLIERS] = descending[_OUTLIERS]
+    sums, counts = descending.cumsum(), np.arange(1, len(heights))
+    between = (sums[:-1] - counts * sums[-1] / len(heights)) ** 2 / (counts * counts[::-1])
+    count = between.argmax() + 1
+    firings, others = descending[:count] ** 2, descending[count:] ** 2
+    apart = (firings.mean() - others.mean()) ** 2
+    threshold = (descending[:count].mean() + descending[count:].mean()) / 2
+    return threshold, apart / (apart + firings.var() + 1e-300)
+
+
+def irregularity(times: np.ndarray, timing: Timing) -> tuple[float, float, float]:
+    """The shares of the intervals under 0.5 and over 1.5 times their median; and that, in seconds.
+
+    Merged units have a quarter of short ones, as chance has. Missed firings leave long ones.
+    """
+    intervals = np.sort(np.diff(times)) / timing.sfreq
+    usual = intervals[len(intervals) // 2]
+    below, within = intervals.searchsorted([min(0.5 * usual, _AMPLE), 1.5 * usual]) / len(intervals)
+    return below, 1 - within, usual
+
+
+def common(
+    times: np.ndarray, others: list[np.ndarray], timing: Timing, slacks: int = 1
+) -> np.ndarray:
+    """How many firings a train shares with each other one, at the delay at which that is most."""
+    joined = np.concatenate([part for other in others for part in (other, _END)])
+    counts, shared = np.zeros(4 * timing.half + 1, np.int64), np.zeros(len(others), np.int64)
+    count_common(times, joined, slacks * timing.slack, counts, shared)
+    return shared
+
+
+def repeats(
+    times: np.ndarray, others: list[np.ndarray], timing: Timing, share: float, slacks: int = 1
+) -> bool:
+    """Whether a train and one of the `others` have that share of the shorter one in common."""
+    limits = share * np.minimum(len(times), [len(other) for other in others]) + _BY_CHANCE
+    return bool(others) and bool((common(times, others, timing, slacks) > limits).any())
