@@ -130,7 +130,7 @@ class MotorUnits(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return self.fit(X).firings_
 
     def transform(self, X: Any) -> np.ndarray:
-        """The pulse trains, of shape (n_samples, n_units): about 1 at a firing and 0 elsewhere."""
+        """The pulse trains, of shape (n_samples, n_units): about 1 at a firing, and 0 between."""
         return self._decode(X)[1]
 
     def _check_options(self) -> None:

@@ -10,11 +10,12 @@ from .trains import LEAST_FIRINGS, Train, irregularity, repeats
 
 _ENOUGH_FIRINGS = 20  # an average of fewer can fit them, whatever they are
 _MOST_SHORT, _MOST_LONG = 0.075, 0.15  # of the intervals
-_BEYOND_DOUBT = 0.6  # of the least silhouette's distance from 1; pauses are then the unit's own
+_BEYOND_DOUBT = 0.35  # of the least silhouette's distance from 1; pauses are then the unit's own
 _SLOWEST = 0.35  # seconds; no unit is so slow, but a heart is
+_LEAST_HERTZ = 35.0  # a large unit's tail has about 25, and a deep unit 50
 _UNHURRIED = 0.06  # seconds; faster trains can't show the short intervals that give chance away
 # Shares of common firings, and their slack in half milliseconds. The first is the field's limit.
-# The second tells the slow tail of a large action potential, whose timing is vague.
+# The second tells what is left of a large action potential, whose timing is vague.
 _REPEATS = (0.3, 1), (0.55, 6)
 _LENIENCE = 2.0  # a unit is worth peeling off within this many times the limits
 UNMISTAKABLE = 0.95
@@ -47,7 +48,14 @@ class Quality:
         may_pause = blur <= _BEYOND_DOUBT * most_blur and usual > _UNHURRIED
         complete = long <= lenience * _MOST_LONG or may_pause
         single = short <= lenience * _MOST_SHORT
-        return bool(blur <= most_blur and single and complete and usual <= _SLOWEST)
+        brisk = usual <= _SLOWEST and lenience * self._hertz(unit.average[0]) >= _LEAST_HERTZ
+        return bool(blur <= most_blur and single and complete and brisk)
+
+    def _hertz(self, shape: np.ndarray) -> float:
+        """The frequency of a sine that changes as much in 2 ms."""
+        lag = 4 * self.timing.slack
+        correlation = np.vdot(shape[lag:], shape[:-lag]) / np.vdot(shape, shape)
+        return np.arccos(correlation) * self.timing.sfreq / (2 * np.pi * lag)
 
     def removable(self, unit: Unit) -> bool:
         """Whether it nearly passes, or is so clear that it would draw every search to itself, as

@@ -18,7 +18,7 @@ from .trains import LEAST_FIRINGS, fair_heights, irregularity, peaks_of, repeats
 
 _SEEDS = 24  # most of them lead to the dozen clearest units, so more would find no more
 _POOL = 256  # random instants, of which the loudest are the seeds
-_RATES = 1.0, 2.0, 4.0  # peaks a second in the first averages; few units fire more slowly
+_RATES = 1.0, 2.0, 3.0, 5.0  # peaks a second in the first averages; few units fire more slowly
 _REFINEMENTS = 5
 _SETTLED = 0.03  # the share of the firings that a refinement changes
 _HOPELESS = 0.2  # the share of short intervals, after two refinements; chance has 0.29

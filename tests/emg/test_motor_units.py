@@ -58,7 +58,7 @@ def test_action_potentials_are_the_true_ones_largest_first(muscle, emg, fitted):
         padded = np.pad(signal.resample_poly(shapes[k], 1, 4), ((200, 200), (0, 0)))
         windows = np.lib.stride_tricks.sliding_window_view(band_passed(padded, SFREQ), got.shape)
         assert ((windows - got) ** 2).sum((1, 2, 3)).min() < 0.15 * (got**2).sum()
-        assert abs((got**2).sum(1).argmax() - middle) <= 4
+        assert abs((got**2 / emg[0].var(0)).sum(1).argmax() - middle) <= 4
     assert (np.diff(np.ptp(fitted.action_potentials_, axis=(1, 2))) < 0).all()
 
 
