@@ -2,6 +2,7 @@
 
 from afsolvers_backends import DeviceError, devices
 
+from .elastic_net.classifier import ElasticNetClassifier, ElasticNetClassifierCV
 from .elastic_net.cv import ElasticNetCV
 from .elastic_net.estimator import ElasticNet
 from .elastic_net.path import ElasticNetPath, elastic_net_path
@@ -15,6 +16,8 @@ __all__ = [
     "DeviceError",
     "ElasticNet",
     "ElasticNetCV",
+    "ElasticNetClassifier",
+    "ElasticNetClassifierCV",
     "ElasticNetPath",
     "MotorUnits",
     "Whitening",

@@ -98,6 +98,15 @@ def counting(device, families):
     return backend
 
 
+@pytest.fixture
+def gpu(device, families):
+    """The device, counting its calls and claiming to be a GPU. `device="gpu"` selects it."""
+    backend = CountingBackend(get_backend(device))
+    backend.name, backend.is_gpu = "gpu", True
+    families["gpu"] = lambda index: backend
+    return backend
+
+
 @pytest.fixture(scope="session")
 def _cluster():
     distributed = pytest.importorskip("distributed")

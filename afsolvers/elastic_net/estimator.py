@@ -9,15 +9,15 @@ from afsolvers_backends import Array
 
 from ..runtime.progress import progress
 from ..runtime.threads import limit_threads
-from ..samples.checks import all_or_nothing, check_choice, check_count, check_features
+from ..samples.checks import all_or_nothing, check_features
 from ..samples.factor import Factor
 from ..samples.frames import naming_columns
 from ..samples.matrices import moved
 from ..samples.moments import Moments
-from .base import LinearModel
-from .grid import alpha_max, geometric
+from .base import Regressor
+from .fitters import approach, opened, parse_fit, walker_of, walker_of_sums
+from .grid import alpha_max
 from .model.inputs import Inputs, plan_for
-from .model.options import Options, check_alphas, check_l1_ratio, per_item
 from .model.regression import Regression
 from .results import Results
 from .statistics import as_fields, first_pass, from_fields, pooled, sums_of
@@ -26,13 +26,15 @@ from .walk import solve, walk
 _LARGEST_KEPT = 1024  # features up to which `fit` keeps its sums for `partial_fit`
 
 
-class ElasticNet(LinearModel):
+class ElasticNet(Regressor):
     """Linear regression with L1 and L2 penalties, for one target or thousands.
 
     With weights w scaled to mean 1, each target minimizes::
 
         c/2 sum_i w_i (y_i - b0 - x_i.b)^2
             + alpha sum_j f_j (l1_ratio |b_j| + (1 - l1_ratio)/2 b_j^2)
+
+    For counts, half the squared error is replaced by half the Poisson deviance.
 
     Parameters
     ----------
@@ -47,8 +49,17 @@ class ElasticNet(LinearModel):
         `bounds` stay in the data's units.
     reduction : {"mean", "sum"}
         c is 1/n_samples or 1.
-    penalty_factor : array of shape (n_features,), optional
+    penalty_factor : array of shape (n_features,) or (n_targets, n_features), optional
         f, not rescaled. 0 leaves a feature unpenalized and infinity excludes it.
+    family : {"gaussian", "poisson"}
+        The loss. "poisson" predicts exp(b0 + x.b).
+    feature_groups : array of shape (n_features,), optional
+        A label for each feature. A group's L1 term is the root of its size times its norm.
+    joint : bool
+        Make the targets share their features: the L1 term takes each one's norm over the targets.
+    relax : float
+        From 0 to 1: the share of the result that comes from refitting the features in use without
+        a penalty.
     positive : bool
         Keep the coefficients at or above 0.
     bounds : (lower, upper), optional
@@ -110,6 +121,10 @@ class ElasticNet(LinearModel):
         standardize: bool = False,
         reduction: str = "mean",
         penalty_factor: Any = None,
+        family: str = "gaussian",
+        feature_groups: Any = None,
+        joint: bool = False,
+        relax: float = 0.0,
         positive: bool = False,
         bounds: Any = None,
         solver: str = "auto",
@@ -132,6 +147,10 @@ class ElasticNet(LinearModel):
         self.standardize = standardize
         self.reduction = reduction
         self.penalty_factor = penalty_factor
+        self.family = family
+        self.feature_groups = feature_groups
+        self.joint = joint
+        self.relax = relax
         self.positive = positive
         self.bounds = bounds
         self.solver = solver
@@ -148,30 +167,58 @@ class ElasticNet(LinearModel):
         self.precompute = precompute
         self.copy_X = copy_X
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        check_input: bool = True,
+        *,
+        offset: Any = None,
+    ) -> Self:
         """Fit X (n_samples, n_features) to y (n_samples,) or (n_samples, n_targets).
 
         X may be dense, sparse, memory-mapped, a Dask array or on a device. It is checked whatever
-        `check_input` says, since that takes no pass of its own.
+        `check_input` says, since that takes no pass of its own. `sample_weight` and `offset`, which
+        is added to the linear predictor, have a value for each sample, or for each sample and
+        target. Where a weight is 0, y may be NaN.
         """
         with all_or_nothing(self), limit_threads(self.n_jobs), naming_columns(X=X, y=y):
-            inputs = Inputs.parse(X, y, sample_weight)
+            inputs = Inputs.parse(X, y, sample_weight, offset)
             check_features(self, X, inputs.x, reset=True)
-            options, alphas = self._parse(inputs)
+            options, alphas = parse_fit(vars(self), inputs, self._family(), self.alpha)
+            self._sums, self._streamed, self._target_names = None, False, inputs.targets
+            if not options.is_plain:
+                with opened(inputs, options, self.device) as design:
+                    self._walk(inputs, walker_of(design, inputs, options), alphas, self.warm_start)
+                self.n_samples_seen_ = design.n
+                return self
+            inputs = inputs.less_offset()
             with inputs.opened(self.device) as design:
                 plan = plan_for(design, options, self.path_len or 1, self._has_no_l1(alphas))
                 cold = self.init == "zero" and not (self.warm_start and hasattr(self, "coef_"))
                 regression = first_pass(design, options, plan, alphas, self.l1_ratio, cold)
                 self._solve(inputs, regression, alphas, self.warm_start)
             self._sums = sums_of(regression) if design.p <= _LARGEST_KEPT else None
-            self._streamed, self._target_names = False, inputs.targets
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Add a batch of any size. The model is then that of one `fit` on all rows so far."""
+        if self._family() != "gaussian":
+            raise ValueError(
+                f"partial_fit needs sums that stand for the rows, and the {self.family} loss has "
+                "none. Give all rows to fit, which reads a memory map or a Dask array in blocks."
+            )
         with all_or_nothing(self), limit_threads(self.n_jobs), naming_columns(X=X, y=y):
             first = not hasattr(self, "n_samples_seen_")
-            inputs = Inputs.parse(X, y, sample_weight, may_weigh_nothing=not first)
+            inputs = Inputs.parse(
+                X, y, sample_weight, offset, may_weigh_nothing=not first
+            ).less_offset()
+            if inputs.own_weights is not None:
+                raise ValueError(
+                    "partial_fit keeps one set of sums for all targets, so sample_weight can't "
+                    "differ between them. Use fit, or a model for each target."
+                )
             check_features(self, X, inputs.x, reset=first)
             earlier, seen = (None, 0) if first else (self._earlier(inputs), self.n_samples_seen_)
             if not first:
@@ -180,23 +227,23 @@ class ElasticNet(LinearModel):
                 inputs = replace(
                     inputs, one_target=self.coef_.ndim == 1, dtype=dtype, targets=names
                 )
-            options, alphas = self._parse(inputs)
+            options, alphas = parse_fit(vars(self), inputs, "gaussian", self.alpha)
+            shared = options if options.is_plain else options.plain()
             with inputs.opened(self.device) as design:
-                plan = plan_for(design, options, 1, self._has_no_l1(alphas), seen + design.n)
-                regression = pooled(earlier, design, options, plan, alphas, self.l1_ratio)
-                self._solve(inputs, regression, alphas, True)
-            self._sums = regression.known_factor or regression.moments
+                plan = plan_for(design, shared, 1, self._has_no_l1(alphas), seen + design.n)
+                regression = pooled(
+                    earlier, design, shared, plan, np.resize(alphas, design.k), self.l1_ratio
+                )
+                if options.is_plain:
+                    self._solve(inputs, regression, alphas, True)
+                else:
+                    self._walk(inputs, walker_of_sums(regression, inputs, options), alphas, True)
+            self._sums, self.n_samples_seen_ = (
+                regression.known_factor or regression.moments,
+                regression.n,
+            )
             self._streamed, self._target_names = True, inputs.targets
         return self
-
-    def _parse(self, inputs: Inputs) -> tuple[Options, np.ndarray]:
-        check_l1_ratio(self.l1_ratio)
-        check_choice("init", self.init, ("zero", "ridge"))
-        check_choice("warm_start", self.warm_start, (True, False))
-        if self.path_len is not None:
-            check_count("path_len", self.path_len)
-        alphas = per_item("alpha", self.alpha, inputs.y.shape[1], "target", inputs.targets)
-        return Options.parse(vars(self), inputs), check_alphas("alpha", alphas)
 
     def _has_no_l1(self, alphas: np.ndarray) -> bool:
         return self.l1_ratio == 0 or not alphas.any()
@@ -204,9 +251,9 @@ class ElasticNet(LinearModel):
     def _earlier(self, inputs: Inputs) -> Moments | Factor:
         if self._sums is None:
             raise ValueError(
-                "partial_fit can't add to this model: it came from fit, and was either too large "
-                "to keep the sums of its rows, or pickled or copied, which drops them. Give the "
-                "first batch to partial_fit on a new model, instead of fit."
+                "partial_fit can't add to this model: it came from fit, which either formed no "
+                "sums of its rows, or was pickled or copied, which drops them. Give the first "
+                "batch to partial_fit on a new model, instead of fit."
             )
         k, before, now = len(self._sums.y_mean), self._target_names, inputs.targets
         if inputs.y.shape[1] != k:
@@ -226,8 +273,7 @@ class ElasticNet(LinearModel):
         previous = np.atleast_2d(self.coef_) if warm and hasattr(self, "coef_") else None
         path, results = alphas[:, None], Results(regression, k, 1, inputs.dtype)
         if (steps := self.path_len or 1) > 1:
-            top = np.maximum(alpha_max(regression, self.l1_ratio), alphas)
-            path = np.hstack([np.where(path > 0, geometric(top, alphas, steps)[:, :-1], 0), path])
+            path = approach(alpha_max(regression, self.l1_ratio), alphas, steps)
 
         def start(targets: np.ndarray) -> Array:
             if previous is not None and previous.shape == (k, len(penalty.w1)):
@@ -246,7 +292,7 @@ class ElasticNet(LinearModel):
                     lanes, found = lanes.apart(where, None), found.apart(where)
                 results.add(lanes, found)
                 tick(count)
-        self._store(inputs, results, alphas, self.l1_ratio)
+        self._store(inputs, regression.options, results, alphas, self.l1_ratio)
         self.n_samples_seen_ = regression.n
 
     def __getstate__(self) -> dict[str, Any]:

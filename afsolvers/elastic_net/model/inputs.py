@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from ...runtime.memory import device_budget
 from ...runtime.threads import serial_blas
 from ...samples.cluster import open_rows
 from ...samples.frames import column_names
-from ...samples.inputs import as_matrix, as_weights, float_dtype, ndim, to_host
+from ...samples.inputs import as_matrix, float_dtype, is_dask, ndim, to_host
 from ..plan import Job, Machine, Plan, make_plan
 from .design import DenseDesign, Design
 from .options import Options
 from .sparse_design import SparseDesign
+from .weights import as_offset, weighted_targets
 
 logger = logging.getLogger("afsolvers")
 
@@ -40,10 +41,20 @@ class Inputs:
     features: list[Any] | None
     targets: list[Any] | None
     """The names of the columns, if they have any."""
+    own_weights: np.ndarray | None = None
+    """n x k, if the targets' weights differ. `w` is then their blend."""
+    offset: np.ndarray | None = None
+    """n x 1 or n x k."""
 
     @classmethod
     def parse(
-        cls, X: Any, y: Any, sample_weight: Any, *, may_weigh_nothing: bool = False
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any = None,
+        *,
+        may_weigh_nothing: bool = False,
     ) -> "Inputs":
         if y is None:
             raise ValueError("The elastic net requires y to be passed, but the target y is None.")
@@ -53,10 +64,29 @@ class Inputs:
                 "X and y have inconsistent numbers of samples: "
                 f"X has {x.shape[0]} and y has {targets.shape[0]}."
             )
-        w = as_weights(sample_weight, x.shape[0])
+        names = column_names(y)
+        targets, w, own = weighted_targets(targets, sample_weight, names)
         if w is not None and not may_weigh_nothing and not w.any():
             raise ValueError("sample_weight is all zero; at least one weight must be positive.")
-        return cls(x, targets, w, ndim(y) == 1, float_dtype(x), column_names(X), column_names(y))
+        return cls(
+            x,
+            targets,
+            w,
+            ndim(y) == 1,
+            float_dtype(x),
+            column_names(X),
+            names,
+            own,
+            as_offset(offset, *targets.shape),
+        )
+
+    def less_offset(self) -> "Inputs":
+        """For squared error, an offset is the same as other targets."""
+        if self.offset is None:
+            return self
+        return replace(
+            self, y=(self.y if is_dask(self.y) else to_host(self.y)) - self.offset, offset=None
+        )
 
     @contextmanager
     def opened(self, device: str, steps: int = 1) -> Iterator[Design]:

@@ -1,12 +1,13 @@
 """Grids that reach past each target's least error, and the choice along them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ...samples.matrices import diagonal_of
-from ...samples.spread import mean_and_spread
-from ..grid import alpha_max, geometric
+from ...samples.spread import mean_and_spread, mean_of_folds
+from ..grid import geometric
 from ..model.gram import TRUSTED, cholesky
 from ..model.regression import Regression
 from .errors import Errors
@@ -17,18 +18,37 @@ _PROBES = 10.0 ** -np.arange(0.5, 2.1, 0.5)  # below the last alpha tried, in a 
 _MOST_ROUNDS, _PROBE_TOL = 9, 3e-5
 _TIE = 1e-4  # errors within this share of the least are as good
 _FLAT = 1e-3  # the share of the error that a decade must remove to be worth another
-_EXACT = 1e-12  # the share of the null model's error that counts as none
+EXACT, SEPARATED = 1e-12, 1e-3
+"""The share of the null model's error that counts as none: for numbers, and for classes."""
 _PAST = 2.0  # the factor from the best alpha to the last, beyond a curve's mere wiggles
 _OVERFITTED = {"tall": 2.0, "wide": 1.05}  # times the least error: no recovery follows
 _DEPENDENT = 1e-13  # the share of a column's squares left by the others, if only rounding is left
 
 
-def choose(errors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From errors (targets, ratios, steps, folds): each target's ratio, best step and 1se step."""
-    mean, each = errors @ (weights / weights.sum()), np.arange(len(errors))
-    ratio, best = np.divmod(mean.reshape(len(each), -1).argmin(1), errors.shape[2])
-    limit = mean[each, ratio, best] + mean_and_spread(errors[each, ratio, best], weights)[1]
-    return ratio, best, (mean[each, ratio] <= limit[:, None]).argmax(1)
+class Choice(NamedTuple):
+    """Positions, one for each target. Each rule has a share of relaxing and a step."""
+
+    ratio: np.ndarray
+    least: tuple[np.ndarray, ...]
+    simplest: tuple[np.ndarray, ...]
+
+
+def choose(errors: np.ndarray, weights: np.ndarray, relax: np.ndarray) -> Choice:
+    """From errors (targets, ratios, shares, steps, folds). Of equally good models it takes the
+    largest alpha, and then the least relaxed."""
+    mean, each, order = mean_of_folds(errors, weights), np.arange(len(errors)), np.argsort(relax)
+    ratio = mean.min((2, 3)).argmin(1)
+    mean = mean[each, ratio][:, order].transpose(0, 2, 1).reshape(len(each), -1)
+
+    def first_within(limit: np.ndarray) -> tuple[np.ndarray, ...]:
+        step, share = np.divmod(
+            (mean <= (limit + 1e-14 * np.abs(limit))[:, None]).argmax(1), len(order)
+        )
+        return order[share], step
+
+    least = first_within(mean.min(1))
+    spread = mean_and_spread(errors[each, ratio, *least], weights)[1]
+    return Choice(ratio, least, first_within(mean.min(1) + spread))
 
 
 @dataclass(frozen=True)
@@ -43,6 +63,7 @@ class Depth:
     """The L1 strength, over the deviation of the noise."""
     l2: float
     overfitted: float
+    exact: float = EXACT
 
     @classmethod
     def of(cls, whole: Regression) -> "Depth":
@@ -83,10 +104,11 @@ def _scouts(whole: Regression, top: float, depth: Depth) -> np.ndarray:
 
 
 def _descend(
-    errors: Errors, l1_ratio: float, depth: Depth, alphas: np.ndarray, means: np.ndarray
+    errors: Errors, l1_ratio: float, depth: Depth, alphas: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Try ever smaller alphas while a curve is unclear. Returns each target's best and its last."""
-    each, shares = np.arange(len(alphas)), errors.weights / errors.weights.sum()
+    each, weights = np.arange(len(alphas)), errors.weights
+    means = mean_of_folds(table, weights)
     going, last = each, alphas[:, -1].copy()
     for round_ in range(_MOST_ROUNDS + 1):
         least = means.min(1)
@@ -95,7 +117,7 @@ def _descend(
         earlier = means[each, np.maximum((alphas >= 9.99 * last[:, None]).sum(1) - 1, 0)]
         level = (best >= _PAST * last) | (earlier - end <= _FLAT * end)
         clear = level & depth.is_reached(last, l1_ratio, least)
-        clear |= (end > depth.overfitted * least) | (least <= _EXACT * means[:, 0])
+        clear |= (end > depth.overfitted * least) | (least <= depth.exact * means[:, 0])
         going = going[~clear[going]]
         if not len(going) or round_ == _MOST_ROUNDS:
             break
@@ -104,31 +126,31 @@ def _descend(
             np.full((len(each), len(_PROBES)), np.inf),
         )
         probes[going] = last[going, None] * _PROBES
-        found[going] = errors(going, probes[going], l1_ratio, _PROBE_TOL)[0] @ shares
+        table = errors(going, probes[going], l1_ratio, _PROBE_TOL)[0]
+        found[going] = mean_of_folds(table, weights if weights.ndim == 1 else weights[going])
         alphas, means = np.hstack([alphas, probes]), np.hstack([means, found])
         last[going] = probes[going, -1]
     return best, last
 
 
-def search(errors: Errors, steps: int, l1_ratio: float) -> tuple[np.ndarray, ...]:
-    """Automatic grids (targets, steps), with the errors and shortfalls on them."""
-    whole, shares = errors.whole, errors.weights / errors.weights.sum()
-    top = alpha_max(whole, l1_ratio)
+def search(
+    errors: Errors, top: np.ndarray, steps: int, l1_ratio: float, exact: float
+) -> tuple[np.ndarray, ...]:
+    """Automatic grids (targets, steps) from `top`, with the errors and shortfalls on them."""
+    whole = errors.whole
     each, usual = np.arange(len(top)), top / 10**DECADES
     grids = geometric(top, usual, steps)
     if steps < 3:
         return grids, *errors(each, grids, l1_ratio)
-    depth = Depth.of(whole)
+    depth = replace(Depth.of(whole), exact=exact)
     if errors.has_spectrum(l1_ratio):
         scouts = np.tile(_scouts(whole, top[0], depth), (len(each), 1))
-        best, _ = _descend(
-            errors, l1_ratio, depth, scouts, errors(each, scouts, l1_ratio)[0] @ shares
-        )
+        best, _ = _descend(errors, l1_ratio, depth, scouts, errors(each, scouts, l1_ratio)[0])
         top = np.maximum(top, 10 * best)
         grids = geometric(top, np.minimum(top / 10**DECADES, _beyond(top, best, steps)), steps)
         return grids, *errors(each, grids, l1_ratio)
     found, missed = errors(each, grids, l1_ratio)
-    best, last = _descend(errors, l1_ratio, depth, grids, found @ shares)
+    best, last = _descend(errors, l1_ratio, depth, grids, found)
     if len(short := np.flatnonzero((best <= 1.001 * usual) & (last < 0.999 * usual))):
         grids[short] = geometric(top[short], _beyond(top[short], best[short], steps), steps)
         found[short], missed[short] = errors(short, grids[short], l1_ratio)
