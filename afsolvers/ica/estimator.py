@@ -53,7 +53,7 @@ class EFICA(LinearTransformer):
     w_init : array of shape (n_components, n_whitened), optional
         Where to start, like `unmixing_`. By default the start is drawn from the loudest samples.
     tol : float, default=1e-4
-        The symmetric stage ends when no row turns by an angle whose 1 - cos exceeds this.
+        The symmetric stage ends when no row would turn by an angle whose 1 - cos exceeds this.
     tol_finetune : float, default=1e-5
         Tuning ends when no row's step would remove this much mutual information, in nats a sample
         for each component.

@@ -44,7 +44,7 @@ def _position(xp: Backend, y: Array) -> tuple[Array]:
 
 def histograms(rows: Rows, unmixing: np.ndarray, bins: int = BINS) -> np.ndarray:
     """The share of each source's samples in each bin, sources x bins."""
-    return average(rows, _count, unmixing.T, bins)[0]
+    return average(rows, _count, unmixing.T, bins, outputs=len(unmixing))[0]
 
 
 def _count(xp: Backend, z: Array, unmixing: Array, bins: int) -> list[Array]:

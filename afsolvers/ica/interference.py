@@ -102,7 +102,8 @@ def _scatter(tuned: Tuned, hessian: np.ndarray) -> tuple[np.ndarray, ...]:
 def _score_moments(tuned: Tuned, information: np.ndarray) -> tuple[np.ndarray, ...]:
     """H, and as columns E psi^2, E psi y and the variance of psi about its regression on y."""
     tables = tuned.scores.tables
-    slopes = np.gradient(tables, axis=1) / WIDTHS
+    slopes = np.zeros_like(tables)
+    slopes[:, 1:-1] = (tables[:, 2:] - tables[:, :-2]) / (2 * WIDTHS[1:-1])
     joint, means = average(tuned.pairs.sample, _step, tuned.unmixing.T, tables + GRID, slopes)
     slope, y, psi, y_y, psi_y, psi_psi = means[:, :, None]
     variance = np.maximum(y_y - y * y, 1e-12)

@@ -84,6 +84,8 @@ class Pairs:
 
 def disjoint_pairs(gains: np.ndarray) -> np.ndarray:
     """Two rows of indices: pairs of positive gain, the best first, that share no member."""
+    if gains.max() <= 0:
+        return np.empty((2, 0), int)
     chosen: list[list[int]] = []
     used: set[int] = set()
     for pair in np.argwhere(gains > 0)[np.argsort(-gains[gains > 0])].tolist():
@@ -100,22 +102,23 @@ def examine_pairs(sample: Rows, unmixing: np.ndarray) -> Pairs:
     orthonormal functions of the one and of the other. Bounded polynomials serve, even ones first.
     """
     d, each = len(unmixing), np.arange(len(unmixing))
-    products, means = average(sample, _polynomial_products, unmixing.T)
-    covariance = (products - means.T * means).reshape(_POWERS, d, _POWERS, d).transpose(1, 0, 3, 2)
+    products, means = average(sample, _polynomial_products, unmixing, outputs=_POWERS * d)
+    covariance = (products - means * means.T).reshape(_POWERS, d, _POWERS, d).transpose(1, 0, 3, 2)
     # A source with few levels has fewer independent polynomials, and the ridge mutes the rest.
     factors = np.linalg.cholesky(covariance[each, :, each] + 1e-4 * np.eye(_POWERS))
     whiteners = np.linalg.inv(factors)
     half = (whiteners @ covariance.reshape(d, _POWERS, -1)).reshape(-1, d, _POWERS)
     correlations = (whiteners @ half.transpose(1, 2, 0)).reshape(d, _POWERS, d, _POWERS)
     correlations[each, :, each] = 0
-    squares = correlations * correlations / 2
-    even, lead = squares[:, :2, :, :2].sum((1, 3)), np.maximum(correlations[:, 0, :, 0], 0)
-    return Pairs(sample, unmixing, squares.sum((1, 3)), np.minimum(even, lead * lead))
+    squares = np.square(correlations.transpose(1, 3, 0, 2), order="C") / 2
+    even, lead = squares[:2, :2].sum((0, 1)), np.maximum(correlations[:, 0, :, 0], 0)
+    return Pairs(sample, unmixing, squares.sum((0, 1)), np.minimum(even, lead * lead))
 
 
 def _polynomial_products(xp: Backend, z: Array, unmixing: Array) -> list[Array]:
-    terms = xp.concatenate(xp.fuse(_polynomials)(position(xp, xp.matmul(z, unmixing))), 1)
-    return [xp.matmul(terms, terms, ta=True), xp.sum(terms, 0)]
+    sources = xp.matmul(unmixing, z, tb=True)  # as rows, which join faster than narrow columns
+    terms = xp.concatenate(xp.fuse(_polynomials)(position(xp, sources)), 0)
+    return [xp.matmul(terms, terms, tb=True), xp.sum(terms, 1)]
 
 
 def _polynomials(xp: Backend, t: Array) -> tuple[Array, ...]:

@@ -19,6 +19,7 @@ from ..samples.rows import Rows
 from .descent import Point, descend
 from .gaussianity import GRID, histograms, position
 from .pairs import Pairs, examine_pairs
+from .passes import gathered
 from .scores import Scores, choose_scores
 from .stretches import products_by_stretch
 from .symmetric import Estimate
@@ -30,6 +31,7 @@ _LEAST_INFORMATION = 0.01  # bounds the steps of nearly Gaussian sources
 _STALE = 0.03  # the squared turn of a row, times its Fisher information, that outdates its score
 _PATIENCE = 8  # passes with outdated scores; each new choice also costs the descent its memory
 _SAMPLE = 2048  # rows in which a blend of two sources shows as dependence
+_SLOW = 12  # passes, after which blends are looked for without waiting for the end
 _MOST_TURNS = 4  # where tuning keeps undoing a turn, `isr_` reports the pair
 
 
@@ -67,7 +69,7 @@ def fine_tune(
     moved, so they describe the rows returned. With a `max_iter` of 0, only pairs are turned.
     """
     n_iter, turns, patience, converged = 0, 0, _PATIENCE, True
-    sample, scores = rows.sample(_SAMPLE), choose_scores(shares, rows.n)
+    sample, scores = gathered(rows.sample(_SAMPLE)), choose_scores(shares, rows.n)
     while True:
         settled, chosen_at = False, unmixing
         if n_iter < max_iter:
@@ -77,11 +79,11 @@ def fine_tune(
             n_iter, patience = n_iter + count, patience + _PATIENCE // 2
             # Sampling noise alone is worth this gain, so a step that gains less is of no interest.
             converged = settled or bool(point.gains.mean() < unmixing.shape[1] / (2 * rows.n))
-        pairs = examine_pairs(sample, unmixing)
-        done = settled and not _outdated(scores, chosen_at, unmixing)
-        better = (
-            untangled(pairs, knots=done or 2 * n_iter >= max_iter) if turns < _MOST_TURNS else None
-        )
+        done, better = settled and not _outdated(scores, chosen_at, unmixing), None
+        if done or n_iter >= min(_SLOW, max_iter):
+            pairs = examine_pairs(sample, unmixing)
+            if turns < _MOST_TURNS:
+                better = untangled(pairs, knots=done or 2 * n_iter >= max_iter)
         if better is not None:
             logger.info("Some components were dependent, and were turned")
             unmixing, turns = better, turns + 1

@@ -7,10 +7,11 @@ from afsolvers_backends import Array, Backend
 from ..samples.rows import Rows
 from .contrasts import CONTRASTS, Contrast
 from .pairs import disjoint_pairs
-from .passes import average
+from .passes import average, pilot_of
 
 _LEAST_ANGLE = 0.15  # radians; anything less is left to the iteration
 _MARGIN = 1.002
+_LIGHT = 30.0  # a fourth moment; Laplace has 6, and none that is complete is below 1
 
 
 def leave_saddles(rows: Rows, unmixing: np.ndarray, contrast: Contrast) -> np.ndarray | None:
@@ -20,14 +21,28 @@ def leave_saddles(rows: Rows, unmixing: np.ndarray, contrast: Contrast) -> np.nd
     The turn is 45 degrees at a true saddle. Heavy tails flatten the contrast so widely around one
     that FastICA also stalls at lesser angles.
     """
-    angles, gains = _best_turns(*average(rows, _fourth_moments, unmixing.T))
+    pilot = pilot_of(rows)
+    if pilot is not rows:  # a saddle shows in a part of the rows, unless a few rule a source
+        moments = average(pilot, _fourth_moments, unmixing.T)
+        fourth = moments[0].diagonal()
+        light = fourth.min() > 0.9 and fourth.max() < _LIGHT
+        if light and _turned(pilot, unmixing, contrast, moments) is None:
+            return None
+    return _turned(rows, unmixing, contrast, average(rows, _fourth_moments, unmixing.T))
+
+
+def _turned(
+    rows: Rows, unmixing: np.ndarray, contrast: Contrast, moments: list[np.ndarray]
+) -> np.ndarray | None:
+    angles, gains = _best_turns(*moments)
     first, second = disjoint_pairs(np.triu(gains * (np.abs(angles) > _LEAST_ANGLE), 1))
     if not len(first):
         return None
     a, b, angle = unmixing[first], unmixing[second], angles[first, second, None]
     cos, sin = np.cos(angle), np.sin(angle)
     candidates = np.array([a, b, cos * a + sin * b, cos * b - sin * a])
-    (values,) = average(rows, _values, np.vstack(list(candidates)).T, contrast)
+    tried = np.vstack(list(candidates))
+    (values,) = average(rows, _values, tried.T, contrast, outputs=len(tried))
     distance = ((values - contrast.normal_value) ** 2).reshape(2, 2, -1).sum(1)
     turn = distance[1] > _MARGIN * distance[0]
     if not turn.any():

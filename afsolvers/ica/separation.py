@@ -10,6 +10,7 @@ from .gaussianity import histograms
 from .heavy_tails import sharpened
 from .interference import predicted_isr
 from .larger_space import tune_in_larger_space
+from .passes import has_pilot
 from .refinement import fine_tune
 from .saddle import leave_saddles
 from .second_look import second_look
@@ -44,13 +45,16 @@ def separate(
     rng: Random,
 ) -> Separation:
     """Separate `rows`, which have zero mean and unit covariance."""
+    complete = n_components == rows.widths[0]
+    # After a start from a part of the rows, tuning makes good whatever one step leaves.
+    near = complete and max_iter_finetune > 0 and w_init is None and has_pilot(rows)
     if w_init is None:
         w_init = starting_rows(rows, n_components, stage, rng)
     else:
         w_init = orthonormal(w_init)
-    symmetric = _past_saddles(rows, w_init, stage, max_iter)
+    symmetric = _past_saddles(rows, w_init, stage, max_iter, near)
     unmixing, shares = second_look(rows, symmetric.unmixing, stage)
-    tune = fine_tune if n_components == rows.widths[0] else tune_in_larger_space
+    tune = fine_tune if complete else tune_in_larger_space
     tuned = tune(rows, unmixing, shares, tol_finetune, max_iter_finetune, stage.tick)
     sharper = sharpened(rows, tuned) if max_iter_finetune else None
     if sharper is not None:
@@ -64,8 +68,10 @@ def separate(
     )
 
 
-def _past_saddles(rows: Rows, start: np.ndarray, stage: Symmetric, max_iter: int) -> Estimate:
-    estimate = stage.run(rows, start, max_iter)
+def _past_saddles(
+    rows: Rows, start: np.ndarray, stage: Symmetric, max_iter: int, near: bool
+) -> Estimate:
+    estimate = stage.run(rows, start, max_iter, near)
     for _ in range(_SADDLE_TESTS):
         if estimate.n_iter == max_iter:
             break

@@ -11,7 +11,7 @@ from afsolvers_backends import Array, Backend, get_backend
 from ..samples.local import LocalRows
 from ..samples.rows import Rows
 from .gaussianity import histograms, negentropy
-from .passes import average, block_elements, whitened
+from .passes import average, block_elements, pilot_of, whitened
 from .symmetric import Symmetric, orthonormal
 
 Random: TypeAlias = np.random.Generator | np.random.RandomState
@@ -33,7 +33,7 @@ def generator(random_state: Any) -> Random:
 
 def starting_rows(rows: Rows, n_components: int, stage: Symmetric, rng: Random) -> np.ndarray:
     """Orthonormal rows, components x dimensions, from which `stage` converges quickly."""
-    dimensions, pilot = rows.widths[0], _pilot(rows)
+    dimensions, pilot = rows.widths[0], pilot_of(rows)
     # In a larger space, search for spare components too and keep the least Gaussian.
     count = min(max(2 * n_components, 32), dimensions)
     unmixing = _loud_directions(pilot, count, rng)
@@ -43,13 +43,6 @@ def starting_rows(rows: Rows, n_components: int, stage: Symmetric, rng: Random) 
         unmixing = stage.roughly(rows, unmixing, _WARM_UP_ITER)
         unmixing = unmixing[np.argsort(-negentropy(histograms(rows, unmixing)))[:n_components]]
     return unmixing
-
-
-def _pilot(rows: Rows) -> Rows:
-    """Enough rows to find the sources roughly, or `rows` itself if that would save little."""
-    dimensions = rows.widths[0]
-    count = max(4000, 250 * dimensions, 3 * dimensions**2)
-    return rows if rows.n < 2.5 * count else rows.sample(count)
 
 
 def _loud_directions(rows: Rows, count: int, rng: Random) -> np.ndarray:

@@ -18,6 +18,7 @@ from .passes import average
 logger = logging.getLogger(__name__)
 
 _LEAST_GROWTH = 1.01  # of the total non-Gaussianity, for the fixed point to be worth continuing
+_NEAR = 4.0  # with the default tol, a turn that the error of a pilot's rows explains
 _RESTLESS = 0.01  # 1 - cos
 _SEARCH_ITER = 3  # for each restless row
 _LEAST_CURVATURE = 0.05  # in units of the contrast's scale
@@ -42,17 +43,26 @@ def orthonormal(matrix: np.ndarray) -> np.ndarray:
     return left @ right
 
 
+def _retracted(matrix: np.ndarray) -> np.ndarray:
+    """As `orthonormal` to first order, and far cheaper, for orthonormal rows plus a tangent."""
+    lower, _ = lapack.dpotrf(matrix @ matrix.T, lower=True)
+    return lapack.dtrtri(lower, lower=True)[0] @ matrix
+
+
 @dataclass(frozen=True)
 class Symmetric:
     """The stage's settings."""
 
     contrast: Contrast
     tol: float
-    """The bound on 1 - cos of the angle through which a step turns a row."""
+    """The bound on 1 - cos of the angle through which a further step would turn a row."""
     tick: Tick
 
-    def run(self, rows: Rows, unmixing: np.ndarray, max_iter: int) -> Estimate:
-        """Iterate the fixed point while it makes headway, and then descend to the same optimum."""
+    def run(self, rows: Rows, unmixing: np.ndarray, max_iter: int, near: bool = False) -> Estimate:
+        """Iterate the fixed point while it makes headway, and then descend to the same optimum.
+
+        From rows `near` independent sources it converges quadratically, so one short step will do.
+        """
         previous = 0.0
         for n_iter in range(1, max_iter + 1):
             update, tau = self._statistics(rows, unmixing)
@@ -60,7 +70,7 @@ class Symmetric:
             turns = 1 - np.abs((unmixing * before).sum(1))
             turn = turns.max()
             logger.debug("Fixed point %d on %d samples: 1 - cos = %.2e", n_iter, rows.n, turn)
-            if turn < self.tol:
+            if turn < self.tol or (near and n_iter == 1 and turn * turn < _NEAR * self.tol):
                 return Estimate(unmixing, n_iter, True)
             strength = np.abs(tau).sum()
             # Many rows that jump about are still searching, where a descent would trap them.
@@ -92,7 +102,7 @@ class Symmetric:
             signs[signs * tau < -floor] *= -1  # a tau near zero must not flip the objective about
             return _point(unmixing, -signs[:, None] * update, signs * tau, floor)
 
-        for n_iter, point in enumerate(descend(start, measure, orthonormal), 1):
+        for n_iter, point in enumerate(descend(start, measure, _retracted), 1):
             turn = (point.newton**2).sum(1).max() / 2
             logger.debug("Descent %d on %d samples: 1 - cos = %.2e", n_iter, rows.n, turn)
             if turn < self.tol or n_iter == max_iter:

@@ -6,7 +6,7 @@ memory maps, folds and, through `cluster.py`, Dask.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
@@ -28,6 +28,7 @@ CACHE_ELEMENTS = 1 << 16
 """The size of a block on the host, unless a pass asks for another."""
 
 
+@lru_cache(8)
 def spread(n: int, count: int) -> np.ndarray:
     """One random row from each of `count` stretches: a stride could lock on to a rhythm."""
     edges = np.arange(count + 1) * n // count

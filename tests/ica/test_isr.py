@@ -74,6 +74,6 @@ def squares(xp, z):
 def test_stretches_are_equal_and_in_order(device, rng, n):
     Z = rng.normal(size=(n, 3)).astype("f4")
     got = products_by_stretch(open_rows(device, 0, Z), squares)
-    stretch = np.arange(n) * len(got) // n
+    stretch = np.arange(n) // -(-n // 24)
     want = [(Z[stretch == i] ** 2).T @ Z[stretch == i].astype(float) for i in range(len(got))]
     assert_allclose(got, want, atol=1e-2)
