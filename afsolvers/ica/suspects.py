@@ -27,7 +27,8 @@ def ruling_rows(white: Rows, result: Separation) -> np.ndarray:
     """A few rows that make up much of some component, and don't look like a source's peaks.
 
     Blinks and heartbeats recur, last a while and pass through all sizes. Wild rows come in a few
-    episodes, or singly, or leave a gap between their sizes and all others.
+    episodes, or singly, or leave a gap between their sizes and all others, or make blends of most
+    components at once.
     """
     shares = result.shares
     first, last = quantile_bins(shares, 0.1)
@@ -44,8 +45,10 @@ def ruling_rows(white: Rows, result: Separation) -> np.ndarray:
     power = np.cumsum(sizes[order] ** 2)
     loudest = np.sort(far[order[: np.searchsorted(power, _MOST_OF * power[-1]) + 1]])
     # Where the sources did come apart, heavy tails explain the loudest of many far rows.
-    single = _single(loudest if result.isr.sum(1).max() > BLEND else far, white.n)
-    kinds = _past_a_gap(far, sizes), _in_few_episodes(loudest, white.n), single
+    blended = result.isr.sum(1) > BLEND
+    single = _single(loudest if blended.any() else far, white.n)
+    everywhere = far[(sizes > _GAP) & ((ruled & blended).sum() > max(len(ruled) / 2, 1))]
+    kinds = _past_a_gap(far, sizes), _in_few_episodes(loudest, white.n), single, everywhere
     return next((rows for rows in kinds if 0 < len(rows) <= FEW * white.n), far[:0])
 
 

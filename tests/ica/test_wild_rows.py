@@ -8,8 +8,10 @@ from afsolvers import EFICA, Whitening
 from benchmarks.ica_problems import FAMILIES, mixture
 
 SCATTERED = np.arange(30, 10_000, 331)
+BURSTS = np.add.outer(np.arange(500, 9000, 1000), np.arange(20)).ravel()
 WILD = {
     "a burst": (np.s_[2000:2100], lambda rng: 80 * rng.normal(size=(100, 6)), "rows 2000 to 2099"),
+    "many bursts": (BURSTS, lambda rng: 80 * rng.normal(size=(180, 6)), "rows 500 to 519, 1500 to"),
     "a pop": (np.s_[50:150, 2], lambda rng: 300 * rng.normal(size=100), r"rows 5\d to 14\d"),
     "a sentinel": (np.s_[77], lambda rng: -999, "row 77 "),
     "sentinels in a channel": (np.s_[SCATTERED, 1], lambda rng: 1e12, "rows 30, 361, .* 23 more"),
