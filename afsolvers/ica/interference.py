@@ -23,6 +23,9 @@ _CURVATURE_RANGE = 0.4, 2.0
 _OVERFIT = 8.0
 _REPEATED = 2.0  # independent samples stay below this, but for heavy tails
 _MOST_LEVERAGE = 0.85  # the histogram's outer bins are too wide to tell more
+# H leaves out the terms that couple three sources. Dependent ones have those, and give way more
+# easily. So many nats of dependence doubled the error in block bootstraps of EEG and EMG.
+_SOFTENING = 0.07
 _LARGER_SAMPLE = 8192
 BLEND = 0.1
 """The ISR above which a component is not one source."""
@@ -62,6 +65,7 @@ def predicted_isr(rows: Rows, tuned: Tuned) -> np.ndarray:
     hidden = np.minimum(leverage(tuned.shares, n), _MOST_LEVERAGE)
     isr = np.maximum(isr, hidden * ideal) / (1 - hidden)
     isr *= _bound(np.maximum(real, 1e-100)) / _bound(information)
+    isr *= 1 + tuned.pairs.excess(n / repeats)[:, None] / _SOFTENING
     isr += tuned.untaken
     return np.where(_entangled(rows, tuned.pairs, isr.sum(1) < BLEND), 1, np.minimum(isr, 1))
 

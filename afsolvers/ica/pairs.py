@@ -43,6 +43,11 @@ class Pairs:
         floor = np.maximum(_KNOT + _BY_CHANCE / (2 * self.sample.n), 2 * self.loudness)
         return (self.shared - self.loudness > floor).any(1)
 
+    def excess(self, n_independent: np.ndarray) -> np.ndarray:
+        """What each row shares with all others, beyond loudness and beyond chance."""
+        chance = (len(self.shared) - 1) * _POWERS**2 / 2 / np.minimum(n_independent, self.sample.n)
+        return np.maximum((self.shared - self.loudness).sum(1) - chance, 0)
+
     def turned(self) -> np.ndarray | None:
         """The rows with some pairs made more independent, or None if no turn does that."""
         first, second = self._partners(self.shared - 2 * self.loudness)

@@ -31,7 +31,6 @@ _LEAST_INFORMATION = 0.01  # bounds the steps of nearly Gaussian sources
 _STALE = 0.03  # the squared turn of a row, times its Fisher information, that outdates its score
 _PATIENCE = 8  # passes with outdated scores; each new choice also costs the descent its memory
 _SAMPLE = 2048  # rows in which a blend of two sources shows as dependence
-_SLOW = 12  # passes, after which blends are looked for without waiting for the end
 _MOST_TURNS = 4  # where tuning keeps undoing a turn, `isr_` reports the pair
 
 
@@ -80,7 +79,7 @@ def fine_tune(
             # Sampling noise alone is worth this gain, so a step that gains less is of no interest.
             converged = settled or bool(point.gains.mean() < unmixing.shape[1] / (2 * rows.n))
         done, better = settled and not _outdated(scores, chosen_at, unmixing), None
-        if done or n_iter >= min(_SLOW, max_iter):
+        if done or n_iter >= min(_PATIENCE, max_iter):  # blends are slow to tune
             pairs = examine_pairs(sample, unmixing)
             if turns < _MOST_TURNS:
                 better = untangled(pairs, knots=done or 2 * n_iter >= max_iter)

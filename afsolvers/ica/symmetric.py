@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _LEAST_GROWTH = 1.01  # of the total non-Gaussianity, for the fixed point to be worth continuing
 _NEAR = 4.0  # with the default tol, a turn that the error of a pilot's rows explains
+_SERIES_REACH = 0.05  # a Frobenius norm, at which three terms are good to 4e-5
 _RESTLESS = 0.01  # 1 - cos
 _SEARCH_ITER = 3  # for each restless row
 _LEAST_CURVATURE = 0.05  # in units of the contrast's scale
@@ -44,9 +45,11 @@ def orthonormal(matrix: np.ndarray) -> np.ndarray:
 
 
 def _retracted(matrix: np.ndarray) -> np.ndarray:
-    """As `orthonormal` to first order, and far cheaper, for orthonormal rows plus a tangent."""
-    lower, _ = lapack.dpotrf(matrix @ matrix.T, lower=True)
-    return lapack.dtrtri(lower, lower=True)[0] @ matrix
+    """`orthonormal`, by the root's series after a short step. Its error doesn't add up."""
+    excess = matrix @ matrix.T - np.eye(len(matrix))
+    if np.vdot(excess, excess) > _SERIES_REACH**2:
+        return orthonormal(matrix)
+    return matrix - excess @ (0.5 * matrix - 0.375 * (excess @ matrix))
 
 
 @dataclass(frozen=True)
