@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from afsolvers import MotorUnits
 from emg_problems import RECORDING, Muscle, recording, score, without_repeats
@@ -35,7 +36,8 @@ def muniverse(X: np.ndarray, sfreq: float) -> list[np.ndarray]:
     """It returns all its 100 trials. These are the distinct ones with a good silhouette."""
     from muniverse.algorithms.cbss import FastIcaCBSS
 
-    spikes, _, scores = FastIcaCBSS(verbose=False).fit_predict(np.ascontiguousarray(X.T), sfreq)
+    with threadpool_limits(1, "openmp"):  # k-means's idle threads would hold up those of BLAS
+        spikes, _, scores = FastIcaCBSS(verbose=False).fit_predict(X.T.copy(), sfreq)
     trains = {k: np.sort(unit["sample"].to_numpy()) for k, unit in spikes.groupby("unit_id")}
     best_first = sorted(trains, key=lambda k: -scores["sil"][k])
     return without_repeats([trains[k] for k in best_first if scores["sil"][k] >= SILHOUETTE], sfreq)

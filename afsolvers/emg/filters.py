@@ -8,12 +8,14 @@ from scipy.linalg import lapack
 from afsolvers_backends import Array, Backend
 
 from ..runtime.threads import interruptible
+from ..samples.local import LocalRows
 from .residual import Residual
 from .timing import Timing
 from .trains import Train
 
 _RIDGE = 0.1  # of the sensors' noise, which keeps the band-pass's stop band from being amplified
 _LEAST_RIDGE = 1e-4  # of a channel's variance; well above the rounding of float32 products
+_WORTH_SHARING = 64  # rows for a thread
 _DOUBT = 0.02  # the share of the removed firings that is taken to be wrong
 
 
@@ -26,11 +28,15 @@ class Whitener:
 
     def __call__(self, patterns: np.ndarray, *, back: bool = False) -> np.ndarray:
         """Rows of the extended signal in white coordinates, or with `back` a filter from those."""
-        xp = self.backend
-        with xp.activate():
-            rows = xp.upload(patterns.reshape(-1, patterns.shape[-1]), np.float32)
-            (mapped,) = xp.download(xp.matmul(rows, self.matrix, tb=not back))
-        return mapped.reshape(patterns.shape)
+        xp, flat = self.backend, patterns.reshape(-1, patterns.shape[-1])
+
+        def mapped(span: slice) -> np.ndarray:
+            with xp.activate():
+                rows = xp.upload(flat[span], np.float32)
+                return xp.download(xp.matmul(rows, self.matrix, tb=not back))[0]
+
+        rows = LocalRows(xp, (flat,), len(flat), flat.shape[1:], range(len(flat)))
+        return np.concatenate(rows.share(mapped, _WORTH_SHARING)).reshape(patterns.shape)
 
     def matched(self, averages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For results of `Residual.average` at the delays: the filters of least variance whose
@@ -41,7 +47,8 @@ class Whitener:
 
     def best_offsets(self, shapes: np.ndarray, timing: Timing) -> np.ndarray:
         """For each action potential, where after a firing its filter should start to read."""
-        starts = np.arange(0, 2 * timing.half + 1 - timing.reach, 2 * timing.slack)
+        room = 2 * timing.half - timing.reach  # its middle half keeps clear of the fading ends
+        starts = np.arange(room // 4, 3 * room // 4 + 1, 2 * timing.slack)
         windows = shapes[:, starts[:, None] + timing.delays].reshape(len(shapes), len(starts), -1)
         white = self(windows)
         return starts[np.einsum("ksd,ksd->ks", white, white).argmax(1)] - timing.half

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, signal
+import scipy  # which imports its slow parts on demand
 
 _SLOW, _HIGH_PASS = 8, 20.0  # hertz
 _MOST_SLOW = 0.1  # of the power; band-passed EMG has less than a hundredth there
@@ -27,10 +27,10 @@ class Nuisances:
     def removed_from(self, samples: np.ndarray) -> np.ndarray:
         """`samples` is used up."""
         if self.drift:
-            sections = signal.butter(2, _HIGH_PASS, "highpass", fs=self.sfreq, output="sos")
+            sections = scipy.signal.butter(2, _HIGH_PASS, "highpass", fs=self.sfreq, output="sos")
             padding = min(round(2 * self.sfreq / _HIGH_PASS), len(samples) - 1)
             for channel in samples.T:
-                channel[:] = signal.sosfiltfilt(sections, channel, padlen=padding)
+                channel[:] = scipy.signal.sosfiltfilt(sections, channel, padlen=padding)
         if len(self.hum):
             _remove_lines(samples, self.hum / self.sfreq, round(self.sfreq))
         return samples
@@ -42,7 +42,9 @@ def find_nuisances(samples: np.ndarray, sfreq: float) -> Nuisances:
     count = min(2 * len(samples) // length - 1, _SEGMENTS)
     taper, power = np.hanning(length)[:, None].astype(np.float32), np.full(length // 2 + 1, 1e-30)
     for start in np.linspace(0, len(samples) - length, count).astype(int):
-        power += (np.abs(fft.rfft(samples[start : start + length] * taper, axis=0)) ** 2).sum(1)
+        power += (np.abs(scipy.fft.rfft(samples[start : start + length] * taper, axis=0)) ** 2).sum(
+            1
+        )
     lines = _lines(power) * sfreq / length
     harmonics = lines[:, None] / _MAINS
     mains = (np.abs(harmonics - harmonics.round()) < _MISTUNING * harmonics).any(1)
@@ -51,7 +53,7 @@ def find_nuisances(samples: np.ndarray, sfreq: float) -> Nuisances:
 
 def _lines(power: np.ndarray) -> np.ndarray:
     """The peaks that stand out, in bins and fractions of one."""
-    floor, level = ndimage.median_filter(power, _AROUND), np.log(power)
+    floor, level = scipy.ndimage.median_filter(power, _AROUND), np.log(power)
     before, top, after = level[:-2], level[1:-1], level[2:]
     (lines,) = np.nonzero((top > before) & (top >= after) & (power > _PROMINENCE * floor)[1:-1])
     before, top, after = before[lines], top[lines], after[lines]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.signal.windows import tukey
 
 _HALF = 0.03  # seconds; a band-passed action potential has died away this far from its peak
 _FADING = 0.5  # of its length
@@ -33,7 +32,8 @@ class Timing:
     @cached_property
     def taper(self) -> np.ndarray:
         """Fades an action potential out. Subtracting one that ends abruptly would leave clicks."""
-        return tukey(2 * self.half + 1, _FADING)[:, None].astype(np.float32)
+        inside = (1 - np.abs(np.linspace(-1, 1, 2 * self.half + 1, dtype=np.float32))) / _FADING
+        return np.sin(np.pi / 2 * np.minimum(inside, 1))[:, None] ** 2
 
     @cached_property
     def reach(self) -> int:
