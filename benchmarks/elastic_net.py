@@ -3,13 +3,16 @@
 import argparse
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from sklearn import linear_model
+from sklearn.model_selection import LeaveOneOut
 
 import afsolvers
 import regression_jobs as jobs
@@ -19,19 +22,29 @@ from measure import best_time, describe_machine, floor, header, megabytes, peak_
 from regression_jobs import Job
 
 COLUMNS = "job", "samples x features x targets", "ours", "fastest peer", "ratio", "floor", "memory"
+NONE = "none in"
+Race = Callable[[float], dict[str, float]]
+LONGEST, HOPELESS = 14.0, 30  # a peer gets so many seconds, and in the sweep so many times ours
 
 
 def fit(job: Job, device: str, **options: Any) -> np.ndarray:
     options |= {"l1_ratio": job.l1_ratio, "device": device}
+    if job.folds:
+        return (
+            ElasticNetCV(alphas=job.alphas, cv=job.folds, **options).fit(job.X, job.Y, job.w).coef_
+        )
     if len(job.alphas) > 1:
-        return elastic_net_path(job.X, job.Y, alphas=job.alphas, **options).coefs
-    return ElasticNet(job.alphas[0], **options).fit(job.X, job.Y).coef_
+        return elastic_net_path(
+            job.X, job.Y, alphas=job.alphas, sample_weight=job.w, **options
+        ).coefs
+    return ElasticNet(job.alphas[0], **options).fit(job.X, job.Y, job.w).coef_
 
 
 def checker(job: Job) -> Callable[[np.ndarray], bool]:
     """Whether coefficients are within 1e-6 of the optimum. A dual bound holds whoever found it."""
-    exact = Job(job.X.astype(float, copy=False), job.Y, job.l1_ratio, job.alphas)
-    optima = job.bounds(fit(exact, "numpy", tol=1e-11))[1]
+    exact = replace(job, X=job.X.astype(float, copy=False), folds=0)
+    with warnings.catch_warnings(action="ignore"):
+        optima = job.bounds(fit(exact, "numpy", tol=1e-11))[1]
     return lambda coefs: bool((job.bounds(coefs)[0] <= optima * (1 + 1e-6)).all())
 
 
@@ -49,48 +62,61 @@ def least_time(job: Job) -> float:
 class Report:
     def __init__(self, device: str, peers: bool) -> None:
         self.device, self.peers = device, regression_peers.available() if peers else {}
-        self.ratios: dict[str, float] = {}
 
     def line(
-        self, name: str, shape: str, run: Callable[[], Any], peers: dict[str, float], least: float
-    ) -> None:
-        ours, fastest = best_time(run)[0], min(peers, key=peers.__getitem__, default=None)
-        self.ratios[name] = peers.get(fastest or "", regression_peers.LIMIT) / ours
-        peer = f"{fastest} {seconds(peers[fastest])}" if fastest else "none in 14 s"
-        ratio = f"{'' if fastest else 'over '}{self.ratios[name]:.1f}x"
-        versus = (peer, ratio) if self.peers else ("-", "-")
+        self, name: str, shape: str, run: Callable[[], Any], race: Race, least: float
+    ) -> float:
+        """`race` gives the peers' times from ours, or the time that none of them met."""
+        ours = best_time(run, 0.6)[0]
+        peers = race(ours) if self.peers else {}
+        ours, fastest = min(ours, best_time(run, 0.6)[0]), min(peers, key=peers.get, default=None)
+        ratio, versus = peers.get(fastest, 1.0) / ours, ("-", "-")
+        if fastest:
+            over = "over " * (fastest == NONE)
+            versus = f"{fastest} {seconds(peers[fastest])}", f"{over}{ratio:.1f}x"
         row(name, shape, seconds(ours), *versus, seconds(least), megabytes(peak_memory(run)))
+        return ratio
 
-    def compare(self, named: Iterable[tuple[str, Job]]) -> None:
+    def _compared(self, name: str, job: Job, hopeless: float) -> float:
+        accurate = checker(job)
+        name += "" if accurate(fit(replace(job, folds=0), self.device)) else " (INACCURATE)"
+
+        def race(ours: float) -> dict[str, float]:
+            most = min(hopeless * ours, LONGEST)
+            return regression_peers.race(self.peers, job, accurate, most) or {NONE: most}
+
+        return self.line(name, job.shape, partial(fit, job, self.device), race, least_time(job))
+
+    def compare(self, named: Iterable[tuple[str, Job]], hopeless: float = np.inf) -> None:
         header(*COLUMNS)
-        ratios = []
-        for name, job in named:
-            accurate, run = checker(job), partial(fit, job, self.device)
-            name += "" if accurate(run()) else " (INACCURATE)"
-            raced = regression_peers.race(self.peers, job, accurate)
-            self.line(name, job.shape, run, {k: v[0] for k, v in raced.items()}, least_time(job))
-            ratios.append(self.ratios[name])
+        ratios = [self._compared(name, job, hopeless) for name, job in named]
         if self.peers and ratios:
-            print(
-                f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x, worst {min(ratios):.1f}x."
-            )
+            mean, lost = np.exp(np.log(ratios).mean()), sum(ratio < 1 for ratio in ratios)
+            print(f"\nGeometric mean {mean:.1f}x, worst {min(ratios):.1f}x, {lost} lost.")
 
-    def cross_validation(self) -> None:
-        """scikit-learn gets the loosest tolerance that makes a path on all the rows accurate."""
+    def _against(self, name: str, model: Any, X: Any, Y: Any, peers: dict[str, Any]) -> None:
+        """For peers in this process, as they come."""
+
+        def race(ours: float) -> dict[str, float]:
+            return {each: best_time(partial(m.fit, X, Y))[0] for each, m in peers.items()}
+
+        (n, p), k = X.shape, Y.shape[1]
+        least = floor(n * p * (min(n, p) + 2.0 * k), X.nbytes)
+        self.line(name, Job(X, Y, 0, Y[0]).shape, partial(model.fit, X, Y), race, least)
+
+    def ridge_search(self) -> None:
+        """20 alphas, chosen for each target."""
         header(*COLUMNS)
-        for k in (1, 30):
-            X, Y = jobs.autoregressive(10_000, 300, k, 0.7)
-            job, peers = Job.of(X, Y, 0.5, 1e-3, 100), {}
-            if self.peers:
-                first = Job.of(X, Y[:, 0], 0.5, 1e-3, 100)
-                only = {"scikit-learn": self.peers["scikit-learn"]}
-                tol = regression_peers.race(only, first, checker(first))["scikit-learn"][1]
-                models = (linear_model.ElasticNetCV(tol=tol, n_jobs=n) for n in (1, -1))
-                peers["scikit-learn"] = min(
-                    best_time(partial(_each_target, model, job))[0] for model in models
-                )
-            run = partial(ElasticNetCV(device=self.device).fit, X, job.Y)
-            self.line(f"CV, {k} target{'s' * (k > 1)}", job.shape, run, peers, least_time(job))
+        alphas = np.logspace(2, -3, 20)
+        ours = partial(ElasticNetCV, alphas=alphas, l1_ratio=0, device=self.device)
+        for n, p, k, dtype in jobs.RIDGE_SEARCHES:
+            X, Y = (a.astype(dtype) for a in jobs.autoregressive(n, p, k, 0.7))
+            peers = _himalaya(n, p, 0.8 * n * alphas) if find_spec("himalaya") else {}
+            self._against(f"ridge CV, {dtype}", ours(), X, Y, peers)
+        for n, p, k in ((5000, 500, 100), (500, 5000, 100), (2000, 50, 1)):
+            peers = {"RidgeCV": linear_model.RidgeCV((n - 1) * alphas, alpha_per_target=True)}
+            X, Y = jobs.autoregressive(n, p, k, 0.7)
+            self._against("ridge, leave one out", ours(cv=LeaveOneOut()), X, Y, peers)
 
     def ridge(self) -> None:
         """A weakly driven reservoir is nearly linear, and so too ill-conditioned for Cholesky."""
@@ -120,7 +146,7 @@ class Report:
         peers = {name: timed[name][0] for name in timed if (values[name] <= best).all()}
         name += "" if (ours <= best).all() else " (INACCURATE)"
         least = floor(products * X.size * (2000 + 2 * 800), X.nbytes)
-        self.line(name, "12,000 x 2,000 x 800", partial(model.fit, X, Y), peers, least)
+        self.line(name, "12,000 x 2,000 x 800", partial(model.fit, X, Y), lambda _: peers, least)
 
     def methods(self) -> None:
         header("call", "samples x features x targets", "ours", "scikit-learn")
@@ -136,31 +162,37 @@ class Report:
             row("partial_fit, a tenth of the rows", job.shape, seconds(took), "-")
 
 
-def _each_target(model: Any, job: Job) -> None:
-    for y in job.Y.T:
-        model.fit(job.X, y)
+def _himalaya(n: int, p: int, alphas: np.ndarray) -> dict[str, Any]:
+    """Its two estimators, less one that would decompose a matrix several times too large."""
+    from himalaya.kernel_ridge import KernelRidgeCV
+    from himalaya.ridge import RidgeCV
+
+    models = {"RidgeCV": RidgeCV} if p < 3 * n else {}
+    models |= {"KernelRidgeCV": KernelRidgeCV} if n < 3 * p else {}
+    return {f"himalaya {name}": m(alphas, fit_intercept=True) for name, m in models.items()}
 
 
 def main() -> None:
-    parts = ["table", "cv", "ridge", "sweep", "real", "methods"]
+    parts = ["table", "ridge-cv", "ridge", "sweep", "real", "methods"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {parts} or of the table's jobs")
     parser.add_argument("--device", default="auto", help=f"one of {afsolvers.devices()}")
     parser.add_argument("--alone", action="store_true", help="run no peers")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
-    parser.add_argument("--cases", type=int, default=24, help="in the sweep")
+    parser.add_argument("--cases", type=int, default=45, help="in the sweep")
     parser.add_argument("--data", type=Path, default=jobs.ROOT.parent / "shared" / "data")
     args = parser.parse_args()
     asked, report = args.parts or parts, Report(args.device, not args.alone)
     warnings.filterwarnings("ignore", category=linalg.LinAlgWarning)
-    describe_machine(["skglm", "celer"])
+    warnings.filterwarnings("ignore", "For .* the best alpha is the smallest")
+    describe_machine(["skglm", "celer", "himalaya"])
     if named := [name for name in jobs.TABLE if name in asked or "table" in asked]:
         report.compare((name, jobs.TABLE[name]()) for name in named)
-    for part, run in {"cv": report.cross_validation, "ridge": report.ridge}.items():
+    for part, run in {"ridge-cv": report.ridge_search, "ridge": report.ridge}.items():
         if part in asked:
             run()
     if "sweep" in asked:
-        report.compare(jobs.sweep(args.cases, args.seed))
+        report.compare(jobs.sweep(args.cases, args.seed), HOPELESS)
     if "real" in asked:
         report.compare(jobs.real(args.data))
     if "methods" in asked:

@@ -1,7 +1,8 @@
 """Runs the other libraries, each in its own process, at its best settings for each job.
 
 A worker reads one request a line (the job's folder, a variant, a tolerance, a time limit), writes
-the coefficients into that folder and prints its best time, or "failed".
+the coefficients into that folder and prints its best time, or "failed". For cross-validation, a
+path on all the rows settles the tolerance, and only the timed runs search.
 """
 
 import os
@@ -20,7 +21,7 @@ from scipy import sparse
 from regression_jobs import Job
 
 HERE = Path(__file__).parent
-LIMIT = 14.0
+_EXACT = "cholesky", "gelsy", "gelsd"  # variants without a tolerance
 _DECADES = [10.0**-power for power in range(2, 17)]
 
 
@@ -52,7 +53,11 @@ class Peer:
 def available() -> dict[str, Peer]:
     """The peers that are installed. adelie needs NumPy < 2, so ADELIE_PYTHON names its Python."""
     worker = str(HERE / "regression_worker.py")
-    peers = {"scikit-learn": Peer([sys.executable, worker, "sklearn"], ["gram", "plain"], 1e-2)}
+    peers = {
+        "scikit-learn": Peer([sys.executable, worker, "scikit_learn"], ["gram", "plain"], 1e-2)
+    }
+    direct = ["cholesky", "sparse_cg", "lsqr", "gelsy", "gelsd"]
+    peers["Ridge"] = Peer([sys.executable, worker, "ridge"], direct, 1e-3)
     if "ADELIE_PYTHON" in os.environ:
         command = [os.environ["ADELIE_PYTHON"], worker, "adelie"]
         peers["adelie"] = Peer(command, ["threads", "serial", "ramp"], 1e-6)
@@ -69,35 +74,48 @@ def _write(job: Job, folder: Path) -> None:
     X, is_sparse = job.X, sparse.issparse(job.X)
     if is_sparse:
         sparse.save_npz(folder / "X.npz", X, compressed=False)
+        X = X.tocsc()
         X.indices.astype("i4").tofile(folder / "rows")
         X.indptr.astype("i4").tofile(folder / "starts")
     else:
         np.save(folder / "X.npy", X)
     (X.data if is_sparse else X.T).astype(float, order="C").tofile(folder / "values")
     job.Y.T.astype(float, order="C").tofile(folder / "Y")
-    numbers = [*X.shape, job.Y.shape[1], X.nnz if is_sparse else 0, job.l1_ratio, *job.alphas]
-    np.savetxt(folder / "job", numbers)
+    if job.w is not None:
+        job.w.tofile(folder / "w")
+    sizes = *X.shape, job.Y.shape[1], X.nnz if is_sparse else 0
+    np.savetxt(folder / "job", [*sizes, job.l1_ratio, job.folds, *job.alphas])
+
+
+def _entrants(peers: dict[str, Peer], job: Job) -> list[str]:
+    """Ridge has its own solvers, and not every peer takes weights or searches a given grid."""
+    out = {"Ridge"} if job.l1_ratio else set(peers) - {"Ridge"}
+    out |= set() if job.w is None else {"skglm", "celer"}
+    out |= {"skglm", "adelie"} if job.folds else set()
+    return [name for name in peers if name not in out]
 
 
 def race(
-    peers: dict[str, Peer], job: Job, accurate: Callable[[np.ndarray], bool]
-) -> dict[str, tuple[float, float]]:
-    """Each peer's time and tolerance at the loosest tolerance that is accurate.
+    peers: dict[str, Peer], job: Job, accurate: Callable[[np.ndarray], bool], most: float
+) -> dict[str, float]:
+    """Each peer's time at the loosest tolerance that is accurate.
 
-    A peer is dropped once it is clearly slower than the best so far, or than LIMIT.
+    A peer is dropped once it is clearly slower than the best so far, or than `most` seconds.
     """
-    results: dict[str, tuple[float, float]] = {}
+    results: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         _write(job, Path(folder))
-        for name, peer in peers.items():
+        for name in _entrants(peers, job):
+            peer = peers[name]
             for variant in peer.variants:
-                for tol in peer.tolerances:
-                    best = min((seconds for seconds, _ in results.values()), default=LIMIT)
-                    limit = min(1.5 * best + 0.02, LIMIT)
-                    if peer.run(folder, variant, tol, limit, False) > limit:
+                for tol in peer.tolerances[: 1 if variant in _EXACT else None]:
+                    limit = min(1.5 * min(results.values(), default=most) + 0.01, most)
+                    share = 1 / max(job.folds - 2, 1)  # of a search, which a path takes at most
+                    if peer.run(folder, variant, tol, limit * share, False) > limit * share:
                         break
                     if accurate(np.fromfile(Path(folder, "coefs"))):
-                        found = peer.run(folder, variant, tol, LIMIT, True), tol
-                        results[name] = min(found, results.get(name, found))
+                        label = f"{name} ({variant})" if name == "Ridge" else name
+                        found = peer.run(folder, variant, tol, limit, True)
+                        results[label] = min(found, results.get(label, found))
                         break
-    return results
+    return {name: took for name, took in results.items() if took < np.inf}
