@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 Form = Literal["gram", "samples", "columns"]
 Method = Literal["descent", "cd", "proximal", "admm"]
 
@@ -20,6 +22,12 @@ LARGEST_CROSS = 1 << 22
 """Entries of X'Y beyond which a fold computes it for a batch of targets at a time."""
 FORECAST_SHARE = 16
 """The sample that forecasts a working set is this many times smaller than the data."""
+SPARSE_SWEEPS = 150
+"""Sweeps over sparse columns after which a Gram matrix and its stronger solvers are worth it."""
+SWEEPS_TO_POLISH = 600
+"""Descent on columns goes on to full precision if a sweep reads `exact_size` cubed over this."""
+GOOD_COMPANY = 32
+"""Lanes that make a pass efficient."""
 WORTH_A_THREAD = 3e6
 """Multiply-adds below which handing work to a thread costs more than it saves."""
 
@@ -30,6 +38,10 @@ _LANES_TO_FILL = 4  # with a lane for so many features, the working sets' union 
 _WIDE_FEATURES_A_TARGET = 24
 _SPARSE_PASSES = 10.0  # that working sets take for a lane
 _REMOTE_FEATURES, _REMOTE_LANES = 1024, 64  # for wide data whose passes are dear
+_POOLED = 1 << 22  # numbers in a thread's pools
+_A_ROUND = 3e6  # multiply-adds that take as long as the interpreter does for a round
+_CHEAP_SET = 300  # features
+_CHEAP_PASS = 500_000  # entries
 _WIDE = 2  # features a sample beyond which two products with X beat one with X'X
 _COPIES = 6  # of the Gram matrix or the samples on a device: scaled, float32, decomposed
 _ARRAYS_A_LANE = 32  # that an iteration and its certificate hold
@@ -42,6 +54,12 @@ _SPARE, _SPARE_AN_ENTRY = 2e6, 0.25  # multiply-adds that nobody misses, beside 
 _EIGH = 4.0  # times p^3
 _ADMM_LANE = 250.0  # times p^2
 _ADMM_CALLS = 4e7  # the interpreter's share
+
+# Costs of sparse ridge, in the time that a product with X takes for one entry.
+_CHOLESKY, _SOLVE, _GRAM_ENTRY = 0.015, 0.2, 4.0  # times p^3; p^2 a lane; p^2
+_DENSE_FACTOR = 1.0  # times n^2 p
+_CONJUGATE_VECTORS, _CONJUGATE_CALLS = 6.0, 1e5  # times n + p; the interpreter's share
+_USUAL_CONJUGATE_STEPS = 40
 
 # Costs on a device.
 _LAUNCHES_AN_ITERATION = 3
@@ -98,6 +116,18 @@ class Plan:
     """FISTA's iterations that cost what ADMM's spectrum does."""
     kept: int
     """How many numbers cross-validation may keep of its folds, so as not to compute them again."""
+    conjugate_steps: int = 0
+    """For sparse ridge, the conjugate gradients that cost what a factorization does, or 0."""
+
+    @property
+    def has_gram_in_reserve(self) -> bool:
+        """Whether a Gram matrix takes over if those steps aren't enough."""
+        return self.conjugate_steps > 0 and self.job.p <= min(self.job.n, _LARGEST_SPARSE_RIDGE)
+
+    @property
+    def is_kernel_ridge(self) -> bool:
+        """Whether the job is solved through X X', and needs no X'Y."""
+        return self.form == "samples" and self.job.is_direct
 
     @property
     def can_factor(self) -> bool:
@@ -145,6 +175,7 @@ def make_plan(job: Job, machine: Machine) -> Plan:
         not on_device and _is_worth_a_forecast(job),
         min(max(patience, _LEAST_PATIENCE), _MOST_PATIENCE),
         int(machine.memory / 8 / _KEPT_SHARE),
+        _conjugate_steps(job) if form == "columns" else 0,
     )
 
 
@@ -156,7 +187,8 @@ def _form(job: Job, machine: Machine, products: bool) -> Form:
     elif job.is_sparse:
         work = job.entries**2 / n + 4.0 * p * p
         gram = p <= LARGEST_GRAM and work <= max(1e6, _SPARSE_PASSES * job.entries * lanes)
-        gram |= job.is_direct and p <= min(n, _LARGEST_SPARSE_RIDGE)
+        if job.is_direct and p <= min(n, _LARGEST_SPARSE_RIDGE):
+            gram = job.steps > 1 or _conjugate_steps(job) < _USUAL_CONJUGATE_STEPS
     elif p <= _TRIVIAL_FEATURES or (float(n + 100) * p * p <= _TRIVIAL_PRODUCT and not products):
         gram = p <= (max(n, _TRIVIAL_FEATURES) if job.is_direct else _SMALL_FEATURES)
     elif job.is_direct:
@@ -178,6 +210,18 @@ def _form(job: Job, machine: Machine, products: bool) -> Form:
     return "samples" if holdable and (products or job.is_direct) else "columns"
 
 
+def _conjugate_steps(job: Job) -> int:
+    if not (job.is_sparse and job.is_direct):
+        return 0
+    n, p, lanes = job.n, job.p, job.k * job.steps
+    if p > min(n, _LARGEST_SPARSE_RIDGE):  # what is left is a dense factor, if that fits
+        direct = _DENSE_FACTOR * n * n * p if n * p <= LARGEST_DENSE else 1e18
+    else:
+        direct = job.entries**2 / n + (_CHOLESKY * p + _SOLVE * lanes + _GRAM_ENTRY) * p * p
+    step = (lanes + 1) * job.entries + _CONJUGATE_VECTORS * lanes * (n + p) + _CONJUGATE_CALLS
+    return int(direct / step)
+
+
 def _is_worth_a_forecast(job: Job) -> bool:
     simple = (
         job.steps == 1 and job.is_local and not (job.is_sparse or job.is_direct or job.is_stream)
@@ -194,3 +238,24 @@ def descent_allowance(p: int, lanes: int, has_spectrum: bool) -> float:
     """The multiply-adds that ADMM on the host would spend on a lane, and descent may."""
     shared = _ADMM_CALLS + (0.0 if has_spectrum else _EIGH * p**3)
     return shared / lanes + _ADMM_LANE * p * p
+
+
+def least_room(n: int, p: int, has_columns: bool) -> int:
+    """The size of a working set that takes about as long to solve as a pass takes to check."""
+    return 32 + has_columns * int(max(1.5 * p**0.5, min((_A_ROUND / n) ** 0.5, 2 * n)))
+
+
+def steps_a_round(job: Job, steps: int, targets: int) -> int:
+    """How many steps of a path share a working set, and a pass."""
+    return min(steps, 8 if job.entries * targets > _CHEAP_PASS else 16)
+
+
+def pooled_targets(n: int, p: int) -> int:
+    """How many targets a thread follows at once, each with a pool of columns."""
+    return min(max(_POOLED // (n * min(n, p)), 1), GOOD_COMPANY)
+
+
+def is_crowded(n: int, size: int, coefs: np.ndarray) -> bool:
+    """Whether a working set is so much wider than long that its columns beat their Gram matrix."""
+    full = int(np.count_nonzero(coefs)) > n * len(coefs)
+    return size > _CHEAP_SET + (0 if full else 3 * n)

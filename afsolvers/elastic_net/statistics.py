@@ -10,6 +10,7 @@ from ..samples.matrices import HOST
 from ..samples.moments import Moments
 from ..samples.rows import spread
 from .host.forecast import with_forecast
+from .model.dependence import pivoted
 from .model.design import Design
 from .model.options import Options
 from .model.regression import Regression, statistics
@@ -17,6 +18,7 @@ from .plan import Plan
 from .walk import conditioning
 
 _GLANCE = 64  # rows that show the columns' scales
+_COLUMNS, _ROWS_A_COLUMN, _FULL_ENOUGH = 256, 4, 0.75  # that show the rank, and its share
 
 
 def _needs_factor(regression: Regression, alphas: np.ndarray, l1_ratio: float) -> np.ndarray:
@@ -24,21 +26,35 @@ def _needs_factor(regression: Regression, alphas: np.ndarray, l1_ratio: float) -
     return conditioning(regression, lanes)[2]
 
 
+def _is_hopeless(
+    design: Design, options: Options, plan: Plan, alphas: np.ndarray, l1_ratio: float
+) -> bool:
+    """Whether the penalty is lost in many columns, of which some are far from independent.
+
+    Exact dependence, as of dummies, takes only a few directions, and a Gram matrix copes with it.
+    """
+    own = replace(plan, form="columns")
+    for count in (_GLANCE, min(_ROWS_A_COLUMN * _COLUMNS, design.n)):
+        part = design.subset(spread(design.n, count))
+        sample = Regression.gather(part, options, own)
+        share = 1.0 if options.reduction == "mean" else count / design.n
+        if not sample.moments.weight:
+            return False
+        lanes = sample.lanes(np.arange(len(alphas)), share * alphas[:, None], l1_ratio)
+        a1 = (lanes.a1[:, 0] / np.sqrt(lanes.yy + 1e-300)).max()
+        if len(delicate := sample.gram.delicate(a1, lanes.a2.max())) < _GLANCE:
+            return False
+    chosen = delicate[spread(len(delicate), min(len(delicate), _COLUMNS))]
+    rank = pivoted(part.gram(chosen, sample.centres), sample.gram.norms[chosen])[2]
+    return rank < _FULL_ENOUGH * len(chosen)
+
+
 def first_pass(
     design: Design, options: Options, plan: Plan, alphas: np.ndarray, l1_ratio: float, cold: bool
 ) -> Regression:
     """The plan's moments; or the factor, if samples of the rows show that only it will do."""
-    n, p = design.n, design.p
-
-    def is_hopeless(count: int, form: Any) -> bool:
-        part, own = design.subset(spread(n, count)), replace(plan, form=form)
-        sample = Regression(HOST, own, options, statistics(part, own), part.n, lambda: part)
-        if not sample.moments.weight:
-            return False
-        share = 1.0 if options.reduction == "mean" else count / n
-        return bool(_needs_factor(sample, alphas * share, l1_ratio).all())
-
-    if plan.looks_first and is_hopeless(_GLANCE, "columns") and is_hopeless(p + p // 8, "gram"):
+    n = design.n
+    if plan.looks_first and _is_hopeless(design, options, plan, alphas, l1_ratio):
         near = design.subset(spread(n, _GLANCE)).moments(diagonal=True, cross=False)
         x, y = near.x_mean, near.y_mean
         factor = design.factor((x, y)).seen_from(-x, -y)

@@ -8,13 +8,9 @@ import numpy as np
 
 from afsolvers_backends import Array
 
-from ..samples.matrices import HOST, as_row, moved
+from ..samples.matrices import as_row, moved
 from .device.certificate import each_step
-from .device.iterate import certified, iterate
-from .device.ridge import kernel_ridge, ridge
-from .host.descent import judged, solve_gram
-from .host.qr import solve_precisely
-from .host.working_set import solve_by_working_sets
+from .methods import Methods
 from .model.gram import Gram
 from .model.lanes import Controls, Lanes, Solution
 from .model.regression import Regression
@@ -49,9 +45,8 @@ def walk(
         first = start(targets[rows]) if start else null_model(regression, targets[rows])
         lanes = regression.lanes(targets[rows], alphas[rows], ratio, first)
         found = solve(regression, lanes, tol)
-        if regression.redundancy:  # of all equal fits, the least in norm
-            xp, null = found.xp, found.xp.upload(regression.redundancy.null, np.float64)
-            found.coefs = found.coefs - xp.matmul(xp.matmul(found.coefs, null, tb=True), null)
+        if regression.redundancy:
+            regression.redundancy.to_least_norm(found, np.ones(regression.plan.job.p))
         yield lanes, found
 
 
@@ -88,97 +83,54 @@ def conditioning(regression: Regression, lanes: Lanes) -> tuple[Gram, np.ndarray
 
 def solve(regression: Regression, lanes: Lanes, tol: float | None = None) -> Solution:
     """Give each lane the cheapest method that suits it, and pass on what that can't certify."""
-    plan, options, xp = regression.plan, regression.options, regression.xp
-    controls = options.controls._replace(exact_size=plan.exact_size)
+    plan, options = regression.plan, regression.options
+    controls = Controls(*options.controls[:3], plan.exact_size)
     controls = controls if tol is None else controls._replace(tol=tol, max_iter=10_000)
     gram, smooth, precise = conditioning(regression, lanes)
-    direct = (lanes.a1 == 0) | smooth
+    methods, direct = Methods(regression, gram, controls), (lanes.a1 == 0) | smooth
     if np.count_nonzero(direct):
         direct &= ~precise & (not options.bounded and gram.penalty.movable.any())
-        if plan.form == "columns" and plan.can_factor:
+        if plan.has_gram_in_reserve and np.count_nonzero(smooth | precise):
+            return solve(regression.with_gram, lanes, tol)
+        if plan.form == "columns" and plan.can_factor and not plan.conjugate_steps:
             precise = precise | direct
-        direct &= plan.form == "gram" or (plan.form == "samples" and plan.job.is_direct)
-    special = direct | precise
+        direct &= plan.form == "gram" or plan.conjugate_steps > 0 or plan.is_kernel_ridge
 
-    def directly(part: Lanes) -> Solution:
-        if gram.matrix is None and not len(gram.penalty.unpenalized):
-            return kernel_ridge(regression, part)
-        return _certified(regression, gram, part, ridge(regression, part))
-
-    def iteratively(part: Lanes) -> Solution:
-        fewer = (
-            regression
-            if np.count_nonzero(part.a2) or not part.a1.all()
-            else regression.without_twins
-        )
-        if fewer is regression:
-            return _iterated(regression, gram, part, controls)
-        start = part.start
-        if start is not None:
-            start = start * as_row(xp, 1.0 - (gram.penalty.movable & ~fewer.gram.penalty.movable))
-        found = _iterated(
-            fewer, fewer.gram.given(gram.curvature), replace(part, start=start), controls
-        )
-        judged = _certified(regression, gram, part, moved(found.xp, xp, found.coefs))
-        return replace(judged, iterations=found.iterations)
-
-    def on_host(part: Lanes) -> Solution:
-        host = regression.on_host
-        return _descended(host, host.gram.given(gram.curvature), part.on(HOST), controls, False)
-
-    def precisely(part: Lanes) -> Solution:
-        return solve_precisely(regression, replace(part, xy=None).on(HOST), controls)
-
-    if not np.count_nonzero(special):
-        out = iteratively(lanes)
+    if not np.count_nonzero(special := direct | precise):
+        out = methods.iteratively(lanes)
     elif direct.all():
-        out = directly(lanes)
+        out = methods.directly(lanes)
     else:
-        out = _partly(lanes, ~special, iteratively, gram)
-        _retry(lanes, out, direct, directly)
+        out = _partly(lanes, ~special, methods.iteratively, gram)
+        _retry(lanes, out, direct, methods.directly)
 
     def unproven() -> np.ndarray:
         return ~out.certified(lanes, controls.tol) & (out.iterations < controls.max_iter)
 
+    def on_a_gram_matrix(part: Lanes) -> Solution:
+        return solve(regression.with_gram, part, tol)
+
+    def on_independent_columns(part: Lanes) -> Solution:
+        found = regression.redundancy_among(gram.penalty.penalized)
+        if found is None:
+            return Solution.unproven(part.xp, part, part.start)
+        least = solve(regression.fixing(found.features), replace(part, start=None), tol)
+        found.to_least_norm(least, gram.penalty.w2)
+        return least
+
     if not np.count_nonzero(left := unproven()):
         return out
+    if plan.has_gram_in_reserve:
+        _retry(lanes, out, left, on_a_gram_matrix)
+        return out
+    if plan.form == "gram" and not (options.bounded or len(gram.penalty.unpenalized)):
+        _retry(lanes, out, precise & (lanes.a1 + lanes.a2 == 0), on_independent_columns)
     if lanes.xy is not None:
-        _retry(lanes, out, left & direct & (lanes.a1 > 0), iteratively)
+        _retry(lanes, out, left & direct & (lanes.a1 > 0), methods.iteratively)
         if plan.method in ("proximal", "admm"):
-            _retry(lanes, out, unproven() & ~precise, on_host)
-    _retry(lanes, out, unproven(), precisely)
+            _retry(lanes, out, unproven() & ~precise, methods.on_host)
+    _retry(lanes, out, unproven(), methods.precisely)
     return out
-
-
-def _iterated(regression: Regression, gram: Gram, lanes: Lanes, controls: Controls) -> Solution:
-    plan, device = regression.plan, regression.device
-    if plan.method in ("descent", "cd"):
-        return _descended(regression, gram, lanes, controls, plan.method == "descent")
-    patience = plan.patience if plan.method == "proximal" else 0
-    return iterate(device, gram, lanes, controls, patience, finish=device is gram.xp)
-
-
-def _descended(
-    regression: Regression, gram: Gram, lanes: Lanes, controls: Controls, with_admm: bool
-) -> Solution:
-    if gram.matrix is None:
-        return solve_by_working_sets(regression, gram, lanes, controls)
-    return solve_gram(gram, lanes, controls, with_admm)
-
-
-def _certified(regression: Regression, gram: Gram, lanes: Lanes, coefs: Array) -> Solution:
-    if lanes.xy is None:
-        lanes = replace(lanes, xy=regression.cross(lanes.targets))
-    if not gram.xp.on_host:
-        return certified(gram, lanes, coefs)
-    coefs, steps = np.ascontiguousarray(coefs), lanes.a1.shape[1]
-    if gram.matrix is None and gram.samples is None:
-        gradients = regression.gradients(coefs, lanes.targets.repeat(steps))
-    else:
-        gradients = gram.times(coefs)
-        paths = gradients.reshape(-1, steps, coefs.shape[1])
-        np.subtract(lanes.xy[:, None], paths, out=paths)
-    return judged(gram, lanes, Solution.unproven(HOST, lanes, coefs), gradients)
 
 
 def _partly(

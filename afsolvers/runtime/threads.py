@@ -18,7 +18,8 @@ from .blas import allowed_threads, cap_blas, cores, set_own_count
 T = TypeVar("T")
 R = TypeVar("R")
 
-_LONG = 2e9  # operations in a call that would hold up Ctrl-C noticeably
+LONG = 2e9
+"""Operations in a call that would hold up Ctrl-C noticeably."""
 _POLL = 0.25  # seconds; Windows delivers Ctrl-C only between waits
 _GRACE = 0.5  # seconds after which only a long factorization hasn't seen the stop flag
 _NEVER = np.zeros(1, np.uint8)
@@ -184,7 +185,7 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], *, join: bool = F
 def interruptible(function: Callable[[], R], flops: float = math.inf) -> R:
     """One native call, such as a factorization. A long one gets BLAS's threads, and is awaited
     without blocking Ctrl-C. It may run on another thread, where no device is active."""
-    if flops < _LONG or stop_flag() is not _NEVER:
+    if flops < LONG or stop_flag() is not _NEVER:
         return function()
     with serial_blas(False):
         return _run(lambda call: call(), [function], 1, thread_count(), False)[0]

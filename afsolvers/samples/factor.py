@@ -13,7 +13,8 @@ from .matrices import EPS
 from .moments import Moments, summation_error
 from .rows import Rows
 
-_PANEL = 128
+_PANELS = 32, 64  # columns at a time, in a narrow factor and in a wide one
+_WIDE = 1000
 
 Origin = tuple[np.ndarray, np.ndarray]
 """Points near the means of X and Y. Means relative to them keep their digits as blocks pool."""
@@ -91,7 +92,7 @@ class Factor:
             r, z = np.zeros((p, p), order="F"), np.zeros((p, y.shape[1]), order="F")
 
         def absorb() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            top, v, t, _ = lapack.dtpqrt(triangle, min(_PANEL, p), r, x)
+            top, v, t, _ = lapack.dtpqrt(triangle, min(_PANELS[p > _WIDE], p), r, x)
             return top, *lapack.dtpmqrt(triangle, v, t, z, y, trans="T")[:2]
 
         r, z, left = interruptible(absorb, 4 * x.size * (p + y.shape[1]))

@@ -67,6 +67,11 @@ def _is_plain(data: Any, vector: bool) -> bool:
     )
 
 
+def _is_compressed(data: Any) -> bool:
+    filled = len(data.shape) == 2 and all(data.shape)
+    return filled and data.format in ("csc", "csr") and data.dtype in ("f4", "f8")
+
+
 def _require_real_matrix(shape: tuple[int, ...], dtype: Any, name: str, vector: bool) -> None:
     require_numeric_dtype(dtype, name)
     if len(shape) == 1 and not vector:
@@ -92,6 +97,8 @@ def _in_memory(data: Any, name: str, vector: bool, allow_sparse: bool) -> Any:
         data = frame_values(data, names, name)
     elif not sparse.issparse(data):
         data = as_numbers(to_host(data), name)
+    elif allow_sparse and _is_compressed(data):
+        return data
     if _is_plain(data, vector):
         return data
     data = check_array(

@@ -1,18 +1,22 @@
 """Small things to do with a matrix, whichever device holds it."""
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend, get_backend
 
-from ..runtime.threads import interruptible
+from ..runtime.threads import LONG, interruptible, thread_count, thread_map
 
 R = TypeVar("R")
 
 HOST = get_backend("numpy")
 EPS = float(np.finfo(np.float64).eps)
+_WORTH_THREADS = 1.2e7  # operations
+_A_READ = 12  # operations that take as long as reading a number from memory
 
 
 def as_row(xp: Backend, values: np.ndarray, dtype: type = np.float64) -> Array:
@@ -63,6 +67,26 @@ def heavy(xp: Backend, call: Callable[[], R], flops: float) -> R:
 
 
 def product(xp: Backend, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
-    """`xp.matmul`, for factors that may be large."""
-    flops = 2.0 * a.shape[0] * a.shape[1] * b.shape[not tb]
-    return heavy(xp, lambda: xp.matmul(a, b, ta=ta, tb=tb), flops)
+    """`xp.matmul`, for factors that may be large. On the host, all threads share it."""
+    (m, inner), n = a.shape[:: -1 if ta else 1], b.shape[not tb]
+    flops = 2.0 * m * inner * n
+    cost = max(flops / (1 + (a is b)), _A_READ * inner * (m + n))
+    if not xp.on_host or cost < _WORTH_THREADS:
+        return xp.matmul(a, b, ta=ta, tb=tb)
+    if flops >= LONG or (threads := min(thread_count(), int(2 * cost / _WORTH_THREADS))) < 2:
+        return interruptible(lambda: xp.matmul(a, b, ta=ta, tb=tb), flops)
+    left, right, longest = a.T if ta else a, b.T if tb else b, max(m, inner, n)
+    spans = [slice(longest * i // threads, longest * (i + 1) // threads) for i in range(threads)]
+    if longest == inner:
+        parts = thread_map(lambda span: xp.matmul(left[:, span], right[span]), spans, join=True)
+        return reduce(operator.iadd, parts)
+    if a is b:  # halves of a symmetric product would each cost as much as the whole
+        return xp.matmul(left, right)
+    out = np.empty((m, n), np.result_type(a, b))
+
+    def fill(span: slice) -> None:
+        rows, columns = (span, slice(None)) if longest == m else (slice(None), span)
+        np.matmul(left[rows], right[:, columns], out[rows, columns])
+
+    thread_map(fill, spans, join=True)
+    return out

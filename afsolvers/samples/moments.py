@@ -1,7 +1,7 @@
 """Weighted means and centred second moments, from one pass, in float64."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from ..runtime.lazy import lazy
 from ..runtime.memory import device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
 from .local import LocalRows
-from .matrices import EPS, HOST, as_column, as_row, diagonal_of, moved
+from .matrices import EPS, HOST, diagonal_of, moved
 from .rows import Rows
 
 _PILOT_ROWS = 12
@@ -51,44 +51,34 @@ class Moments:
     """Where the matrices are. Vectors are on the host."""
 
     def __add__(self, other: "Moments") -> "Moments":
-        if not (self.weight and other.weight):
-            return self if self.weight else other
-        weight = self.weight + other.weight
-        share = other.weight / weight
-        dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
-        between, squares = self.weight * share, self.squares + other.squares
-        means = self.x_mean + share * dx, self.y_mean + share * dy
+        return Moments.pooled([self, other])
+
+    @staticmethod
+    def pooled(parts: Iterable["Moments"]) -> "Moments":
+        """Those of all the rows, with one new array for each matrix."""
+        first, *_ = given = list(parts)
+        if len(given := [part for part in given if part.weight]) < 2:
+            return given[0] if given else first
+        p, weights = len(first.x_mean), np.array([part.weight for part in given])
+        steps = np.array([np.concatenate([part.x_mean, part.y_mean]) for part in given])
+        origin = steps[weights.argmax()].copy()
+        steps -= origin
+        steps -= (step := weights @ steps / weights.sum())
+        means, steps = origin + step, steps * np.sqrt(weights)[:, None]
+        between = np.einsum("ij,ij->j", steps, steps)
+        spread = sum(np.concatenate([part.squares, part.yy]) for part in given) + between + _TINY
         # The means were rounded, which matters if they are far larger than the spread.
-        steps, sizes = np.concatenate([dx, dy]), np.concatenate(means)
-        spread = np.concatenate([squares, self.yy + other.yy]) / between + steps**2 + _TINY
-        drift = EPS * math.sqrt((steps**2 / spread).max()) * _largest(sizes, steps, spread)
-        pooled = Moments(
-            weight,
-            *means,
-            self.xx + other.xx,
-            None if self.xy is None else self.xy + other.xy,
-            self.yy + other.yy,
-            max(self.rounding, other.rounding, drift),
-            self.xp,
-        )
-        return pooled._knowing(squares).plus_outer(between, dx, dy)
+        drift = EPS * math.sqrt((between / spread).max()) * _largest(means, between, spread)
+        lesser = weights.sum() - weights.max()
+        rounding = max(drift * math.sqrt(min(lesser, weights.max())), *(m.rounding for m in given))
+        xx, xy, yy, squares = _with_products(given, 1.0, steps[:, :p], steps[:, p:])
+        whole = Moments(float(weights.sum()), means[:p], means[p:], xx, xy, yy, rounding, first.xp)
+        return whole._knowing(squares)
 
     def plus_outer(self, scale: float, dx: np.ndarray, dy: np.ndarray) -> "Moments":
         """These moments with `scale` times the products of `dx` and `dy` added."""
-        xp, squares = self.xp, self.squares + scale * dx * dx
-        left = as_column(xp, scale * dx)
-
-        def plus(matrix: Array, right: np.ndarray) -> Array:
-            if matrix is None or not len(right):
-                return matrix
-            outer = left * as_row(xp, right)
-            outer += matrix
-            xp.evaluate(outer)
-            return outer
-
-        xx = plus(self.xx, dx) if self.is_square else squares
-        sums = xx, plus(self.xy, dy), self.yy + scale * dy * dy
-        whole = Moments(self.weight, self.x_mean, self.y_mean, *sums, self.rounding, xp)
+        xx, xy, yy, squares = _with_products([self], scale, dx[None], dy[None])
+        whole = Moments(self.weight, self.x_mean, self.y_mean, xx, xy, yy, self.rounding, self.xp)
         return whole._knowing(squares)
 
     def about(self, x_centre: np.ndarray, y_centre: np.ndarray) -> "Moments":
@@ -116,6 +106,29 @@ class Moments:
     def _knowing(self, squares: np.ndarray) -> "Moments":
         vars(self)["squares"] = squares  # which spares a wait for the device
         return self
+
+
+def _with_products(
+    parts: Sequence[Moments], scale: float, dx: np.ndarray, dy: np.ndarray
+) -> tuple[Array, Array, np.ndarray, np.ndarray]:
+    """The sums of xx, xy, yy and xx's diagonal, plus `scale` times the products of some rows."""
+    xp, left = parts[0].xp, scale * dx
+    squares, yy = (left * dx).sum(0), scale * (dy * dy).sum(0)
+    for part in parts:
+        squares, yy = squares + part.squares, yy + part.yy
+
+    def plus(matrices: list[Array], right: np.ndarray) -> Array:
+        if matrices[0] is None or not right.size:
+            return matrices[0]
+        a, b = xp.upload(left.T, np.float64), xp.upload(right, np.float64)
+        total = a * b if len(left) == 1 else xp.matmul(a, b)
+        for matrix in matrices:
+            total += matrix
+        xp.evaluate(total)
+        return total
+
+    xx = plus([part.xx for part in parts], dx) if parts[0].is_square else squares
+    return xx, plus([part.xy for part in parts], dy), yy, squares
 
 
 def _largest(sizes: np.ndarray, steps: np.ndarray, spread: np.ndarray) -> float:

@@ -1,9 +1,10 @@
 """numba's compiler, with a cache that is never stale and never required."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,17 @@ def _version(function: Any) -> str:
     return hashlib.sha256(sources + repr(numbers).encode()).hexdigest()[:12]
 
 
+def _without_gc(compile_: Callable[[Any], Any], signature: Any) -> Any:
+    """Compiling makes millions of objects, and looking for garbage among them takes a tenth."""
+    enabled = gc.isenabled()
+    try:
+        gc.disable()
+        return compile_(signature)
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A decorator like `numba.njit(**options)`, without the GIL or checks for division by zero.
 
@@ -37,6 +49,8 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         with suppress(RuntimeError, AttributeError):  # no folder; NUMBA_DISABLE_JIT
             compiled.enable_caching()
         function.__qualname__ = name
+        if hasattr(compiled, "compile"):
+            compiled.compile = partial(_without_gc, compiled.compile)
         return compiled
 
     return decorate

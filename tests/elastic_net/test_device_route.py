@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
-from afsolvers.elastic_net import walk
+from afsolvers.elastic_net import methods
 from regression import assert_optimal, correlated, reservoir
 
 SHAPES = {"tall": (300, 140), "wide": (40, 140)}
@@ -17,7 +17,7 @@ def alone(gpu, monkeypatch):
     if not gpu.has_float64:
         pytest.skip("without float64, the host has the last word")
     for name in ("solve_gram", "solve_by_working_sets", "solve_precisely", "judged"):
-        monkeypatch.setattr(walk, name, None)
+        monkeypatch.setattr(methods, name, None)
     return gpu
 
 

@@ -20,11 +20,16 @@ _SIGNS_TOL = 1e-4  # the gap at which ADMM has the signs right, and Newton steps
 _MOST_ADMM = 1000
 
 
-def over_targets(work: Callable[[slice], None], targets: int, cost: float) -> None:
-    """`work` on runs of targets, threaded unless it is all over in a moment."""
-    if cost < WORTH_A_THREAD:
+def over_targets(work: Callable[[slice], None], targets: int, cost: float, most: int = 0) -> None:
+    """`work` on runs of targets, threaded unless it is all over in a moment.
+
+    Runs are short, so that the threads end together; or, for work that gains from company, as long
+    as they can be with `most` targets.
+    """
+    if cost < WORTH_A_THREAD or (targets == 1 and cost < _BRIEF):
         return work(ALL)
-    size = -(-targets // (4 * thread_count()))
+    runs = -(-targets // (most * thread_count())) if most else 4
+    size = -(-targets // (runs * thread_count()))
     thread_map(
         work, [slice(first, first + size) for first in range(0, targets, size)], join=cost < _BRIEF
     )
@@ -49,7 +54,7 @@ def descend(
         part, found = lanes[rows], out.rows(rows)
         descend_on_gram(
             gram.matrix,
-            np.zeros((p, p + PADDING), np.float32),
+            np.zeros((p + 2, p + PADDING), np.float32),
             np.ascontiguousarray(part.xy),
             part.yy,
             gram.table,

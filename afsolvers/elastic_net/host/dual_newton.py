@@ -13,24 +13,33 @@ from ...samples.matrices import HOST
 from ..model import penalty
 from ..model.gram import Gram
 from ..model.lanes import Controls, Lanes, Solution
+from ..model.sparse_design import Implicit
 from .descent import judged
 
 _MOST_STEPS = 100
 
 
-def _step(columns: np.ndarray, y: np.ndarray, r: np.ndarray, h: tuple[Any, ...]) -> np.ndarray:
+def _kernel(x: np.ndarray | Implicit, features: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Z Z', for Z some columns times their scales."""
+    if isinstance(x, Implicit):
+        return x.kernel(features, scales)
+    scaled = x[:, features] * scales
+    return scaled @ scaled.T
+
+
+def _step(x: np.ndarray | Implicit, y: np.ndarray, r: np.ndarray, h: tuple[Any, ...]) -> np.ndarray:
     """Move r to the dual's maximum along the Newton direction, and return b(r)."""
     _, a2, _, w2, lower, upper = h
 
     def coefs(pull: np.ndarray) -> np.ndarray:
         return penalty.prox(HOST, pull, 0.0, *h)
 
-    pull = columns @ r
+    pull = r @ x
     b = coefs(pull)
     inside = (b != 0) & (b > lower) & (b < upper)
-    scaled = columns[inside] / np.sqrt(a2 * w2[inside, None])
-    direction = np.linalg.solve(scaled.T @ scaled + np.eye(len(r)), y - r - b @ columns)
-    turn, near, far, length = columns @ direction, 0.0, 1.0, 1.0
+    hessian = _kernel(x, inside.nonzero()[0], (a2 * w2[inside]) ** -0.5) + np.eye(len(r))
+    direction = np.linalg.solve(hessian, y - r - x @ b)
+    turn, near, far, length = direction @ x, 0.0, 1.0, 1.0
     while far - near > 0.05 * far and far > 1e-12:  # bisect for where the slope changes sign
         slope = direction @ (y - r - length * direction) - turn @ coefs(pull + length * turn)
         near, far = (length, far) if slope > 0 else (near, length)
@@ -41,21 +50,26 @@ def _step(columns: np.ndarray, y: np.ndarray, r: np.ndarray, h: tuple[Any, ...])
 
 
 def dual_newton(
-    columns: np.ndarray, ys: np.ndarray, gram: Gram, lanes: Lanes, out: Solution, controls: Controls
+    x: np.ndarray | Implicit,
+    ys: np.ndarray,
+    gram: Gram,
+    lanes: Lanes,
+    out: Solution,
+    controls: Controls,
 ) -> None:
-    """Improve the lanes of `out` that have not converged. `columns` is (features, samples)."""
+    """Improve the lanes of `out` that have not converged. `x` is centred and weighted."""
     for row, step in zip(*np.nonzero(~out.certified(lanes, controls.tol)), strict=True):
         where = np.array([row]), np.array([step])
+        if step and not out.iterations[row, step]:  # descent left the path before this step
+            out.paths[row, step] = out.paths[row, step - 1]
         best, lane, y = out.apart(where), lanes.apart(where, None), ys[row]
-        h, r = (lane.a1.item(), lane.a2.item(), *gram.penalty.rows), y - best.coefs[0] @ columns
+        h, r = (lane.a1.item(), lane.a2.item(), *gram.penalty.rows), y - x @ best.coefs[0]
         used = int(out.iterations[row, step])
         for _ in range(min(_MOST_STEPS, controls.max_iter - used)):
-            b, used = _step(columns, y, r, h)[None], used + 1
-            found = judged(
-                gram, lane, Solution.unproven(HOST, lane, b), (y - b @ columns) @ columns.T
-            )
+            b, used = _step(x, y, r, h)[None], used + 1
+            found = judged(gram, lane, Solution.unproven(HOST, lane, b), ((y - x @ b[0]) @ x)[None])
             done = found.certified(lane, controls.tol).item()
-            best = found if done or found.objectives < best.objectives else best
+            best = found if done or found.gaps < best.gaps else best
             if done or stop_flag()[0]:
                 break
         best.iterations[:] = used

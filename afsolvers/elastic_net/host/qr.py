@@ -32,19 +32,20 @@ def _active_set(
     # The residual is updated, never recomputed: with large coefficients that would drown X'r.
     r, norms, stop = z - a @ b, table[NORM], stop_flag()
     floor, last_size, refining = EPS * float(np.linalg.norm(z)), np.inf, False
+    work, chosen = np.empty((5, len(b))), np.empty(len(b), np.int64)
     for step in range(most):
         g, noise = r @ a, 32 * EPS * max(float(np.linalg.norm(r)), floor)
         inside = (b != 0) & (b > table[LOWER]) & (b < table[UPPER])
         room = 16 + np.count_nonzero(inside) // 4
-        moving = (
-            np.flatnonzero(inside) if refining else choose_entry(b, g, noise, a1, a2, table, room)
-        )
+        moving = np.flatnonzero(inside)
+        if not refining:
+            moving = chosen[: choose_entry(b, g, noise, a1, a2, table, room, work[0], chosen)]
         if stop[0] or not (len(moving) or refining):
             return step, r
-        columns, moved, before = a[:, moving], np.empty(len(moving)), b.copy()
+        columns, moved, before = a[:, moving], work[0, : len(moving)], b.copy()
         ridge = np.sqrt(a2 * table[L2, moving]) / norms[moving] + _DAMPING
         u = np.linalg.qr(np.vstack([columns / norms[moving], np.diag(ridge)]), "r")
-        walk_entry(np.ascontiguousarray(u), moving, b, g, noise, a1, a2, table, moved, stop)
+        walk_entry(np.ascontiguousarray(u), moving.copy(), b, g, noise, a1, a2, table, work, stop)
         fitted = columns @ moved
         r -= fitted
         gain = fitted @ fitted + a2 * table[L2, moving] @ moved**2

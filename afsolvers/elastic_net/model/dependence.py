@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
-from ...samples.matrices import EPS
+from ...samples.matrices import EPS, as_column
 from .gram import TRUSTED, Gram
+from .lanes import Solution
 
 _NONE = np.empty(0, np.intp)
+
+Normal = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From rows of coefficients b to X'X b and |X b|^2."""
 
 
 def rank_cut(singular_values: np.ndarray) -> float:
@@ -18,25 +22,53 @@ def rank_cut(singular_values: np.ndarray) -> float:
 
 
 class Redundancy(NamedTuple):
-    """Exact dependence among unpenalized columns."""
+    """Exact dependence among some columns."""
 
     features: np.ndarray
     """With these at zero, the rest are well-conditioned and fit as well."""
     null: np.ndarray
-    """Orthonormal rows of coefficients that change no prediction."""
+    """Rows of coefficients that change no prediction."""
+    errors: np.ndarray
+    """But for rounding: the most that each row may add to the residual's length."""
+
+    def to_least_norm(self, found: Solution, weights: np.ndarray) -> None:
+        """Move a solution to that of the equal fits whose weighted squares sum to the least."""
+        xp, roots = found.xp, np.sqrt(weights)
+        scaled = self.null * roots
+        lengths = np.linalg.norm(scaled, axis=1)
+        inverse = np.linalg.pinv(scaled / lengths[:, None]) * roots[:, None] / lengths
+        amounts = xp.matmul(found.coefs, xp.upload(inverse, np.float64))
+        found.coefs = found.coefs - xp.matmul(amounts, xp.upload(self.null, np.float64))
+        (moved,) = xp.download(xp.matmul(xp.abs(amounts), as_column(xp, self.errors)))
+        found.gaps = (np.sqrt(found.gaps) + moved.reshape(found.gaps.shape)) ** 2
 
 
-def redundancy(factor: np.ndarray, features: np.ndarray, norms: np.ndarray) -> Redundancy | None:
-    """From the QR factor of `features`. None if they are only nearly dependent."""
-    _, s, vt = np.linalg.svd(factor / norms[features])
-    rank = np.count_nonzero(s > rank_cut(s))
-    if rank in (0, len(features)) or s[rank - 1] ** 2 < len(features) * TRUSTED:
+def pivoted(matrix: np.ndarray, norms: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The Cholesky factor of a scaled Gram matrix, its columns' order, and how many it trusts."""
+    u, order, rank, _ = lapack.dpstrf(matrix / norms / norms[:, None], len(norms) * TRUSTED)
+    return u, order - 1, rank
+
+
+def redundancy(
+    matrix: np.ndarray, features: np.ndarray, norms: np.ndarray, normal: Normal
+) -> Redundancy | None:
+    """From the Gram matrix of `features`. None if they are only nearly dependent.
+
+    That matrix can only suggest combinations. Products with the samples, by `normal`, refine them
+    and then show whether they vanish.
+    """
+    size, (u, order, rank) = len(features), pivoted(matrix, norms[features])
+    if rank in (0, size):
         return None
-    weights = np.where(np.abs(vt[rank:]) > rank_cut(s) / s[rank - 1], vt[rank:], 0)
-    null = np.zeros((len(weights), len(norms)))
-    null[:, features] = np.linalg.qr((weights / norms[features]).T)[0].T
-    spare = linalg.qr(weights, mode="r", pivoting=True)[1][: len(weights)]
-    return Redundancy(features[spare], null)
+    kept, spare, factor = features[order[:rank]], features[order[rank:]], u[:rank, :rank]
+    null = np.zeros((len(spare), len(norms)))
+    null[np.arange(len(spare)), spare] = 1
+    null[:, kept] = -lapack.dtrtrs(factor, u[:rank, rank:])[0].T
+    null[:, kept] -= lapack.dpotrs(factor, (normal(null / norms)[0] / norms)[:, kept].T)[0].T
+    errors = rank_cut(np.ones(size)) * np.abs(null).sum(1)
+    null[np.abs(null) <= errors[:, None] / size] = 0
+    vanishes = (normal(null / norms)[1] <= errors**2).all()
+    return Redundancy(spare, null / norms, 2 * errors) if vanishes else None
 
 
 def twins(

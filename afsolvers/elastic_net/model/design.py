@@ -1,9 +1,7 @@
 """What the solvers ask of the samples, and the answers for dense data."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +9,17 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ...runtime.devices import OnDevice
+from ...runtime.lazy import lazy
+from ...runtime.memory import HOST_CACHE
 from ...samples.factor import Factor, Origin, factor
 from ...samples.local import LocalRows
-from ...samples.matrices import HOST, as_row
+from ...samples.matrices import HOST, as_row, product
 from ...samples.moments import Moments, centred, moments
 from ...samples.rows import Rows, Step
 from .family import GAUSSIAN
 
+_ROUGH_SHARE = 0.02  # of a typical product, which the error of a rough one may reach
+_ROUGH_RANGE = 1e12  # of the columns' lengths, for float32 neither to overflow nor to underflow
 _FIRST = np.zeros(1, np.intp)
 _GATHER_COST = 48  # gathering a column costs about as much as multiplying by this many
 
@@ -38,6 +40,17 @@ class Columns:
     csc: tuple[np.ndarray, np.ndarray, np.ndarray]
     means: np.ndarray
     ys: np.ndarray
+
+    @classmethod
+    def of_rows(cls, rows: np.ndarray, ys: np.ndarray) -> "Columns":
+        """From centred, dense columns, held as rows."""
+        csc = rows.ravel(), np.empty(0, np.uint32), np.arange(len(rows) + 1) * rows.shape[1]
+        return cls(csc, np.zeros(len(rows)), ys)
+
+    @property
+    def dense(self) -> np.ndarray:
+        """Such columns, as columns."""
+        return self.csc[0].reshape(len(self.means), -1).T
 
 
 class Design(Protocol):
@@ -66,14 +79,17 @@ class Design(Protocol):
     def gram(self, columns: np.ndarray, centres: Centres) -> np.ndarray:
         """The weighted products of centred `columns`."""
 
-    def columns(self, columns: np.ndarray, targets: np.ndarray, centres: Centres) -> Columns:
-        """`columns` and `targets`, centred and times the roots of the weights."""
+    def columns(self, columns: np.ndarray | None, targets: np.ndarray, centres: Centres) -> Columns:
+        """`columns`, or all for None, and `targets`, centred and times the roots of the weights."""
 
     def cross(self, xp: Backend, targets: np.ndarray, centres: Centres) -> Array:
         """X'W y for each target, as a row on `xp`, given the rows' own means or no centres."""
 
     def gradients(self, coefs: np.ndarray, targets: np.ndarray, centres: Centres) -> np.ndarray:
         """X'W r for each row of `coefs`."""
+
+    def normal(self, coefs: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
+        """X'W X b and b'X'W X b for each row b of `coefs`."""
 
     def losses(self, coefs: Array, targets: np.ndarray, centres: Centres) -> np.ndarray:
         """r'W r / 2 for each row of `coefs`, which for local, dense rows may be on their device."""
@@ -82,12 +98,6 @@ class Design(Protocol):
 def _gram(xp: Backend, x: Array, y: Array, w: Array, columns: Array, centre: Array) -> list[Array]:
     z = centred(xp, xp.take(x, columns, 1), centre, None if w is None else xp.sqrt(w))
     return [xp.matmul(z, z, ta=True)]
-
-
-def _gather(rows: LocalRows, array: int, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    block, w = rows.host_columns(array, columns), rows.host_columns(2, _FIRST)
-    block -= centre
-    return block if w is None else block * np.sqrt(w)
 
 
 def _predicted(xp: Backend, x: Array, y: Array, model: Sequence[Array]) -> tuple[Array, ...]:
@@ -107,6 +117,12 @@ def _gradients(xp: Backend, x: Array, y: Array, w: Array, *model: Array) -> list
 def _losses(xp: Backend, x: Array, y: Array, w: Array, *model: Array) -> list[Array]:
     _, y, predictor = _predicted(xp, x, y, model)
     return [GAUSSIAN.loss(xp, y, predictor, w)]
+
+
+def _normal(xp: Backend, x: Array, y: Array, w: Array, coefs: Array, centre: Array) -> list[Array]:
+    z = centred(xp, x, centre, None if w is None else xp.sqrt(w))
+    fitted = xp.matmul(z, coefs, tb=True)
+    return [xp.matmul(fitted, z, ta=True), xp.dots(fitted, fitted)]
 
 
 def _columns(xp: Backend, x: Array, y: Array, w: Array, columns: np.ndarray) -> list[Array]:
@@ -132,8 +148,8 @@ class DenseDesign:
         self.rows, self.backend, self.n = rows, rows.backend, rows.n
         self.p, self.k = rows.widths[:2]
         self.entries, self.is_local = self.n * self.p, isinstance(rows, LocalRows)
-        # A column of tall data is as costly to gather as a pass, and its length has no bound.
-        self.has_columns = self.is_local and self.n < self.p
+        # The columns of tall data have no bound on their length.
+        self.has_columns = self.is_local and (self.n < self.p or 8 * self.entries <= HOST_CACHE)
 
     def subset(self, index: slice | np.ndarray) -> "DenseDesign":
         return DenseDesign(self.rows.subset(index))
@@ -149,22 +165,62 @@ class DenseDesign:
 
     def gram(self, columns: np.ndarray, centres: Centres) -> np.ndarray:
         centre = centres.x[columns]
-        if isinstance(rows := self.rows, LocalRows) and self.has_columns and self.backend.on_host:
-
-            def part(span: slice) -> np.ndarray:
-                z = _gather(rows.subset(span), 0, columns, centre)
-                return z.T @ z
-
-            return reduce(operator.iadd, rows.share(part, (1 << 16) // len(columns) + 1))
         elements = max(1 << 19, min(2 * len(columns) * self.p, 1 << 22))
         return self.rows.sum(_gram, columns, centre[None], dtype="f8", elements=elements)[0]
 
-    def columns(self, columns: np.ndarray, targets: np.ndarray, centres: Centres) -> Columns:
+    def columns(self, columns: np.ndarray | None, targets: np.ndarray, centres: Centres) -> Columns:
+        columns = np.arange(self.p) if columns is None else columns
+        self.gather(columns, centres, rows := np.empty((len(columns), self.n)))
+        return Columns.of_rows(rows, self.weighted_targets(targets, centres))
+
+    def gather(self, columns: np.ndarray, centres: Centres, out: np.ndarray) -> None:
+        """Write some columns, centred and times the roots of the weights, as the rows of `out`."""
         assert isinstance(self.rows, LocalRows)
-        values = _gather(self.rows, 0, columns, centres.x[columns]).T.ravel()
-        csc = values, np.empty(0, np.uint32), np.arange(len(columns) + 1) * self.n
-        ys = np.ascontiguousarray(_gather(self.rows, 1, targets, centres.y[targets]).T)
-        return Columns(csc, np.zeros(len(columns)), ys)
+        if len(columns):
+            np.subtract(self.rows.host_columns(0, columns).T, centres.x[columns, None], out)
+            if self._roots is not None:
+                out *= self._roots
+
+    def weighted_targets(self, targets: np.ndarray, centres: Centres) -> np.ndarray:
+        """Centred targets times the roots of the weights, one a row."""
+        assert isinstance(self.rows, LocalRows)
+        ys = np.subtract(self.rows.host_columns(1, targets).T, centres.y[targets, None], order="C")
+        return ys if self._roots is None else ys * self._roots
+
+    @lazy
+    def _roots(self) -> np.ndarray | None:
+        return np.sqrt(self.weights()) if self.rows.widths[2] else None
+
+    def has_rough_products(self, norms: np.ndarray, lengths: np.ndarray) -> bool:
+        """Whether BLAS can read X as it is, and err little, given its columns' centred `norms` and
+        their `lengths` about zero."""
+        rows = self.rows
+        if not (isinstance(rows, LocalRows) and self.backend.on_host) or rows.stages:
+            return False
+        x = rows.arrays[0]
+        if not (isinstance(x, np.ndarray) and x.dtype in ("f4", "f8") and x.flags.forc):
+            return False
+        loss = np.finfo(x.dtype).eps * len(x) ** 1.5 * np.mean(lengths / norms)
+        in_range = 1 / _ROUGH_RANGE < lengths.min() <= lengths.max() < _ROUGH_RANGE
+        return loss < _ROUGH_SHARE and in_range and len(x) <= 2 * self.n
+
+    def rough_products(
+        self, residuals: np.ndarray, centres: Centres
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """X'W r for rows of residuals that hold the roots of the weights, in X's own precision and
+        without centring; and a bound on each row's error, over a column's length about zero."""
+        rows, lengths = self.rows, np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
+        assert isinstance(rows, LocalRows)
+        x, pulls = rows.arrays[0], residuals if self._roots is None else residuals * self._roots
+        root = self.n**0.5 if self._roots is None else np.linalg.norm(self._roots)
+        errors = (len(x) + 4) * float(np.finfo(x.dtype).eps) / 2 * lengths
+        if centres.x.any():
+            errors += np.abs(pulls.sum(1)) / root
+        if not (isinstance(rows.index, range) and rows.index == range(len(x))):
+            places = np.arange(len(x))[rows.where()]  # reading the other rows beats copying these
+            pulls = np.array([np.bincount(places, pull, len(x)) for pull in pulls])
+        unit = 2.0 ** np.frexp(np.abs(pulls).max())[1]
+        return product(HOST, (pulls / unit).astype(x.dtype), x) * unit, errors
 
     def held(self, xp: Backend, centres: Centres, targets: np.ndarray | None = None) -> Array:
         """All of X, or some `targets`, centred and times the roots of the weights, on `xp`."""
@@ -172,7 +228,8 @@ class DenseDesign:
         assert isinstance(rows, LocalRows)
         rows = rows if xp is rows.backend else rows.on_host()
         wanted = rows.arrays[targets is not None], rows.arrays[2]
-        block, w = next(replace(rows, arrays=wanted).blocks(np.float64, rows.n))
+        dtype = None if xp.on_host else np.float64  # NumPy widens as it subtracts
+        block, w = next(replace(rows, arrays=wanted).blocks(dtype, rows.n))
         if among is not None:
             block = xp.take(block, among, 1)
         centre = as_row(xp, centres.x if targets is None else centres.y[targets])
@@ -222,6 +279,11 @@ class DenseDesign:
         if not centres.far:
             products -= totals.T * centres.x
         return products
+
+    def normal(self, coefs: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
+        elements = max(1 << 17, min(4 * coefs.size, 1 << 22))
+        sums = self.rows.sum(_normal, coefs, centres.x[None], dtype="f8", elements=elements)
+        return sums[0], sums[1][0]
 
     def losses(self, coefs: Array, targets: np.ndarray, centres: Centres) -> np.ndarray:
         (losses,) = self._pass(

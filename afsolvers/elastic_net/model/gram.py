@@ -14,7 +14,8 @@ TRUSTED = 1e-9
 """The least eigenvalue of a Gram matrix with a unit diagonal that leaves 7 digits of a solution."""
 _POWER_STEPS = 16
 _POWER_MARGIN = 1.08  # the power method falls short; FISTA bears steps up to a third too long
-_FEW_FEATURES = 256  # whose eigenvalues cost next to nothing
+_FEW_FEATURES = 32  # whose eigenvalues cost next to nothing
+_MANY_FEATURES = 1024  # for which one trial factorization must do
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ def least_eigenvalue(xp: Backend, matrix: Array, norms: np.ndarray, rounding: fl
     size = len(norms)
     error = rounding * size
     if size > _FEW_FEATURES:
-        for bound in (1e-5, TRUSTED)[size > 4 * _FEW_FEATURES :]:
+        for bound in (1e-5, TRUSTED)[size > _MANY_FEATURES :]:
             if cholesky(xp, matrix, -(bound + error) * norms**2) is not None:
                 return bound
         return 0.0

@@ -4,6 +4,7 @@ A lane is one target at one penalty. Solvers see the objective times the sum of 
 |y - X b|^2 / 2 + h(b), with X and y centred if there is an intercept.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -57,6 +58,15 @@ class Lanes:
         xy, start = (a if a is None else self.xp.take(a, rows, 0) for a in (self.xy, self.start))
         targets, a1, a2, yy = (a[rows] for a in (self.targets, self.a1, self.a2, self.yy))
         return Lanes(targets, a1, a2, yy, xy, start, self.xp)
+
+    @staticmethod
+    def joined(parts: Sequence["Lanes"]) -> "Lanes":
+        """The targets of several lanes on the host, all with a start."""
+        names = "targets", "a1", "a2", "yy", "xy", "start"
+        fields: list[Any] = [
+            np.concatenate([getattr(part, name) for part in parts]) for name in names
+        ]
+        return Lanes(*fields)
 
     def apart(self, where: Where, start: Array) -> "Lanes":
         """Some lanes, each as a path of its own."""

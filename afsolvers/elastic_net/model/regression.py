@@ -10,7 +10,7 @@ from afsolvers_backends import Array, Backend
 
 from ...runtime.lazy import lazy
 from ...samples.factor import Factor
-from ...samples.matrices import EPS, HOST, among, product
+from ...samples.matrices import EPS, HOST, among, moved, product
 from ...samples.moments import Moments
 from ..plan import LARGEST_GRAM, Plan
 from . import spectrum
@@ -50,7 +50,7 @@ class Regression:
         cls, design: Design, options: Options, plan: Plan, cross: bool = True
     ) -> "Regression":
         """The first pass. Without `cross`, X'Y is left for a pass on each batch of targets."""
-        cross &= plan.form != "samples" or not plan.job.is_direct
+        cross &= not plan.is_kernel_ridge
         moments = statistics(design, plan, cross)
         return cls(design.backend, plan, options, moments, design.n, lambda: design)
 
@@ -121,14 +121,22 @@ class Regression:
         """Unpenalized columns that others determine, such as a full set of dummies."""
         penalty = self._whole_gram.penalty
         plain = penalty.unpenalized
-        if not 1 < len(plain) <= min(self.n, LARGEST_GRAM) or not len(penalty.penalized):
+        if not len(penalty.penalized) or len(plain) < 2:
             return None
-        if self.curvature(plain) or np.isfinite([penalty.lower[plain], penalty.upper[plain]]).any():
+        bounded = np.isfinite([penalty.lower[plain], penalty.upper[plain]]).any()
+        return None if bounded else self.redundancy_among(plain)
+
+    def redundancy_among(self, features: np.ndarray) -> Redundancy | None:
+        if self.curvature(features) or (found := self._products(features)) is None:
             return None
-        if self.get_design is None:
-            return redundancy(self.factor.r[:, plain], plain, self._whole_gram.norms)
-        few = self.design.factor(self._origin, plain).seen_from(*(-a for a in self._means(plain)))
-        return redundancy(self._as_fitted(few).r, plain, self._whole_gram.norms)
+
+        def normal(coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            if self.get_design:
+                return self.design.normal(coefs, self.centres)
+            fitted = coefs @ self.factor.r.T
+            return fitted @ self.factor.r, (fitted * fitted).sum(1)
+
+        return redundancy(moved(found[0], HOST, found[1]), features, self._whole_gram.norms, normal)
 
     @lazy
     def gram(self) -> Gram:
@@ -140,7 +148,14 @@ class Regression:
     def fixing(self, features: np.ndarray) -> "Regression":
         """The same regression with some features held at the origin."""
         gram, other = self.gram, copy(self)
-        for name in ("kernel", "spectrum", "precise_spectrum", "on_host", "without_twins"):
+        for name in (
+            "kernel",
+            "spectrum",
+            "precise_spectrum",
+            "on_host",
+            "without_twins",
+            "with_gram",
+        ):
             vars(other).pop(name, None)
         other.last_cholesky = {}
         vars(other)["gram"] = replace(gram, penalty=gram.penalty.fixing(features))
@@ -172,28 +187,38 @@ class Regression:
         vars(other)["gram"] = replace(other._whole_gram, penalty=self.gram.penalty)
         return other
 
+    @lazy
+    def with_gram(self) -> "Regression":
+        """For sparse ridge on which conjugate gradients have failed."""
+        plan = replace(self.plan, form="gram", conjugate_steps=0)
+        return replace(self, plan=plan, moments=statistics(self.design, plan))
+
     def curvature(self, features: np.ndarray) -> float:
         """A lower bound on the least eigenvalue of some features' scaled Gram matrix, or else 0."""
         key, gram = features.tobytes(), self._whole_gram
         if len(features) == 1:
             return 1 - gram.rounding
         if key not in self.curvatures:
-            xp, matrix = gram.xp, None
-            if gram.matrix is not None and len(features) <= self.n:
-                matrix = among(xp, gram.matrix, features)
-            elif len(features) <= min(self.n, LARGEST_GRAM) and self.known_factor is None:
-                xp, matrix = HOST, self.design.gram(features, self.centres)
-            norms = gram.norms[features]
-            least = 0.0 if matrix is None else least_eigenvalue(xp, matrix, norms, gram.rounding)
-            self.curvatures[key] = least
+            found, norms = self._products(features), gram.norms[features]
+            self.curvatures[key] = least_eigenvalue(*found, norms, gram.rounding) if found else 0.0
         return self.curvatures[key]
+
+    def _products(self, features: np.ndarray) -> tuple[Backend, Array] | None:
+        """Some features' Gram matrix and its device, unless it is bound to be singular, or dear."""
+        gram = self._whole_gram
+        if len(features) > self.n:
+            return None
+        if self.plan.has_gram_in_reserve and 2 * len(features) > len(gram.norms):
+            gram = self.with_gram._whole_gram
+        if gram.matrix is not None:
+            return gram.xp, among(gram.xp, gram.matrix, features)
+        if len(features) > LARGEST_GRAM or self.known_factor is not None:
+            return None
+        return HOST, self.design.gram(features, self.centres)
 
     @property
     def _origin(self) -> tuple[np.ndarray, np.ndarray]:
         return self.moments.x_mean, self.moments.y_mean
-
-    def _means(self, features: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        return self.moments.x_mean[features], self.moments.y_mean
 
     def _as_fitted(self, factor: Factor) -> Factor:
         if self.options.fit_intercept:
@@ -275,9 +300,7 @@ class Regression:
     ) -> Lanes:
         """Lanes for `alphas` (targets, steps), from `start` or else from the origin."""
         strengths, yy = self.strength * np.ascontiguousarray(alphas), self.centred.yy[targets]
-        xy = (
-            None if self.plan.form == "samples" and self.plan.job.is_direct else self.cross(targets)
-        )
+        xy = None if self.plan.is_kernel_ridge else self.cross(targets)
         a1, a2 = strengths * l1_ratio, strengths * (1 - l1_ratio)
         return Lanes(targets, a1, a2, np.maximum(yy, 0), xy, start, self.xp)
 

@@ -1,5 +1,6 @@
 """SciPy sparse X, which is never made dense. The host holds it, whatever the device."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from afsolvers_backends import Array, Backend
 from ...runtime.lazy import lazy
 from ...runtime.memory import require_memory
 from ...samples.affine import require_finite_sparse
+from ...samples.compressed import centred_gram, column_sums, parts_of
 from ...samples.factor import Factor, Origin, block_height, empty_factor, require_factor_memory
 from ...samples.local import LocalRows
 from ...samples.matrices import HOST
@@ -20,9 +22,7 @@ from .design import Centres, Columns
 from .family import GAUSSIAN
 
 _FULL = 0.9  # the share of a column's squares in its mean beyond which it is shifted outright
-_SERIAL = (
-    400  # sums of one term at a time err as much as sums in blocks of this many times the rows
-)
+_SERIAL = 400  # sums of one term at a time err like sums in blocks of this many times the rows
 
 
 class SparseDesign:
@@ -34,14 +34,17 @@ class SparseDesign:
     is_sparse = is_local = has_columns = True
 
     def __init__(self, backend: Backend, x: Any, y: np.ndarray, w: np.ndarray | None) -> None:
-        x = x.astype(np.float64, copy=False)
         if not x.has_canonical_format:
-            x = x.copy()
+            x = x.astype(np.float64)
             x.sum_duplicates()
+        elif x.dtype != np.float64:
+            x = copy(x)
+            x.data = x.data.astype(np.float64)
         self.backend, self.x, self.y, self.w = backend, x, y, w
         (self.n, self.p), self.k, self.entries = x.shape, y.shape[1], x.nnz
         self.weights = np.ones(self.n) if w is None else w[:, 0]
         self.weight = float(self.weights.sum())
+        self._by_columns: tuple[Any, Any] = None, None
 
     def subset(self, index: slice | np.ndarray) -> "SparseDesign":
         w = None if self.w is None else self.w[index]
@@ -49,15 +52,14 @@ class SparseDesign:
 
     def _sums(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and its weighted sum of squares about zero."""
-        squared = type(x)((np.square(x.data), x.indices, x.indptr), x.shape)
-        return x.T @ self.weights / (self.weight or 1), squared.T @ self.weights
+        totals, squares = column_sums(x, self.weights)
+        return totals / (self.weight or 1), squares
 
     @lazy
     def _shifted(self) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         """X - shift, the shift, and that matrix's means and centred sums of squares."""
         x, shift = self.x, np.zeros(self.p)
-        with np.errstate(over="ignore"):
-            means, squares = self._sums(x)
+        means, squares = self._sums(x)
         if not np.isfinite(squares).all():
             require_finite_sparse(x)
             raise ValueError("X has values too large for their squares to be summed.")
@@ -66,6 +68,7 @@ class SparseDesign:
             shift[full] = x[[self.weights.argmax()]].toarray()[0, full]
             ones = sparse.csc_array(np.ones((self.n, 1)))
             x = (sparse.csc_array(x) - ones @ sparse.csr_array(shift[None])).tocsc()
+            x.sort_indices()
             means, squares = self._sums(x)
         return x, shift, means, squares - self.weight * means**2
 
@@ -77,7 +80,7 @@ class SparseDesign:
         weighted = (self.y - of_y.x_mean) * self.weights[:, None]
         xy = x.T @ weighted - np.outer(means, weighted.sum(0))
         centres = Centres(means + shift, of_y.x_mean)
-        xx = squares if diagonal else self.gram(np.arange(self.p), centres)
+        xx = squares if diagonal else centred_gram(x, self.weights, means)
         inflation = 1 + (self.weight * means**2 / np.maximum(squares, 1e-300)).max()
         rounding = max(summation_error(_SERIAL * self.n, inflation), of_y.rounding)
         return Moments(self.weight, *centres[:2], xx, xy, of_y.xx, rounding)
@@ -100,30 +103,31 @@ class SparseDesign:
         x, shift, means, _ = self._shifted
         return x, means if np.array_equal(means + shift, centres.x) else centres.x - shift
 
-    def _take(self, columns: np.ndarray, centres: Centres) -> tuple[Any, np.ndarray]:
+    def _take(self, columns: np.ndarray | None, centres: Centres) -> tuple[Any, np.ndarray]:
         """Weighted columns in CSC form, and the means that are still to be taken off them."""
         x, means = self._about(centres)
-        part = x[:, columns].tocsc()
-        if self.w is not None:
-            part.data *= np.sqrt(self.weights)[part.indices]
-        return part, means[columns]
+        if self._by_columns[0] is not x:
+            by_columns = copy(x.tocsc())
+            if self.w is not None:
+                by_columns.data = by_columns.data * np.sqrt(self.weights)[by_columns.indices]
+            self._by_columns = x, by_columns
+        x = self._by_columns[1]
+        return (x, means) if columns is None else (x[:, columns], means[columns])
 
     def gram(self, columns: np.ndarray, centres: Centres) -> np.ndarray:
-        part, means = self._take(columns, centres)
-        gram = (part.T @ part).toarray(order="C")
-        gram -= np.outer(self.weight * means, means)
-        return gram
+        x, means = self._about(centres)
+        part = x[:, columns].tocsr()
+        part.sort_indices()
+        return centred_gram(part, self.weights, means[columns])
 
     def weighted_targets(self, targets: np.ndarray, centres: Centres) -> np.ndarray:
         """Centred targets times the roots of the weights, one a row."""
         ys = (self.y[:, targets] - centres.y[targets]).T * np.sqrt(self.weights)
         return np.ascontiguousarray(ys)
 
-    def columns(self, columns: np.ndarray, targets: np.ndarray, centres: Centres) -> Columns:
+    def columns(self, columns: np.ndarray | None, targets: np.ndarray, centres: Centres) -> Columns:
         part, means = self._take(columns, centres)
-        part.sort_indices()
-        csc = part.data, part.indices.astype(np.uint32), part.indptr.astype(np.int64)
-        return Columns(csc, means, self.weighted_targets(targets, centres))
+        return Columns(parts_of(part), means, self.weighted_targets(targets, centres))
 
     def _predicted(
         self, coefs: np.ndarray, targets: np.ndarray, centres: Centres
@@ -143,6 +147,15 @@ class SparseDesign:
         pull = GAUSSIAN.pull(HOST, *self._predicted(coefs, targets, centres))
         return (x.T @ pull).T - np.outer(pull.sum(0), means)
 
+    def normal(self, coefs: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
+        x, means = self._about(centres)
+        fitted = x @ coefs.T
+        fitted -= coefs @ means
+        pull = fitted if self.w is None else fitted * self.w
+        products = x.T @ pull
+        products -= np.outer(means, HOST.sum(pull, 0))
+        return products.T, HOST.dots(fitted, pull)[0]
+
     def losses(self, coefs: np.ndarray, targets: np.ndarray, centres: Centres) -> np.ndarray:
         require_finite_sparse(self.x)
         losses = GAUSSIAN.loss(HOST, *self._predicted(coefs, targets, centres))[0]
@@ -150,8 +163,8 @@ class SparseDesign:
             LocalRows.of(HOST, self.y).require_finite(["y"])
         return losses
 
-    def implicit(self, centres: Centres) -> "Implicit":
-        return Implicit(*self._take(np.arange(self.p), centres), np.sqrt(self.weights))
+    def implicit(self, centres: Centres, columns: np.ndarray | None = None) -> "Implicit":
+        return Implicit(*self._take(columns, centres), np.sqrt(self.weights))
 
 
 @dataclass(frozen=True)
@@ -178,6 +191,12 @@ class Implicit:
         what = f"The QR factor of the {size:,} features in play"
         require_memory(32.0 * size * (len(self.roots) + size), what, "Raise alpha or l1_ratio.")
         return self.x[index].toarray() - np.outer(self.roots, self.means[index[1]])
+
+    def kernel(self, features: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """Z Z', for Z some columns times their scales."""
+        z, means = self.x[:, features] @ sparse.diags(scales), self.means[features] * scales
+        across = np.outer(z @ means - self.roots * (means @ means / 2), self.roots)
+        return (z @ z.T).toarray() - across - across.T
 
     def ridge(self, y: np.ndarray, a2: float, units: np.ndarray, most: int) -> np.ndarray:
         """By LSMR, the b of least norm that minimizes |y - X b|^2 + a2 |b / units|^2."""

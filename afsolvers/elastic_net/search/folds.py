@@ -1,7 +1,6 @@
 """Training and test rows, and their statistics from one pass."""
 
 from dataclasses import dataclass
-from functools import reduce
 from itertools import compress, pairwise
 from numbers import Integral
 from typing import Any
@@ -175,9 +174,9 @@ class Cells:
         return cls([statistics(design.subset(index), plan, cross) for index in found[0]], found[1])
 
     def whole(self) -> Moments:
-        return reduce(Moments.__add__, self.moments)
+        return Moments.pooled(self.moments)
 
     def split(self, fold: int) -> tuple[Moments, Moments]:
         """The moments of a fold's training rows and of its test rows."""
         train, test = (compress(self.moments, self.roles[:, fold] == role) for role in (1, 2))
-        return reduce(Moments.__add__, train), reduce(Moments.__add__, test)
+        return Moments.pooled(train), Moments.pooled(test)

@@ -151,7 +151,15 @@ def _ridge_errors(
     matrix, coordinates, y = (
         xp.astype(a, dtype) for a in (matrix, coordinates * (row / y_norm), y / y_norm)
     )
-    size, sums = max(_CACHED // (steps * matrix.shape[1]), 1) if xp.on_host else k, []
+    sums = []
+    if turned.is_rows and xp.on_host and 2 * k > matrix.shape[0] and (a2 == a2[0]).all():
+        # With one grid for all, and many targets, it is cheaper to filter the rows.
+        for strength in a2[0] / spectrum.top:
+            miss = xp.matmul(unit.filtered(matrix, np.array([strength])), coordinates, tb=True)
+            miss -= xp.transpose(y)
+            sums.append(xp.dots(miss, miss))
+        return xp.download(xp.concatenate(sums, 0))[0].T.astype(np.float64) * y_norm**2
+    size = max(_CACHED // (steps * matrix.shape[1]), 1) if xp.on_host else k
     for first in range(0, k, size):
         rows = slice(first, first + size)
         c, wanted = (each_step(xp, xp.take(a, rows, 0), steps) for a in (coordinates, y))

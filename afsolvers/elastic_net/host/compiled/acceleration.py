@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from . import LOWER, NORM, UPPER, inner
+from . import LOWER, NORM, UPPER, inner, keep_short
 from .certificate import clip
 
 CYCLE = 5
 """Sweeps between two Anderson extrapolations and checks of the gap."""
+HISTORY = 2 * CYCLE + 1
+"""Rows that `anderson` needs, of more than CYCLE columns: the iterates, and scratch space."""
 
 
 @inner
@@ -31,39 +33,41 @@ def keep_side(guess: float, known: float, low: float, high: float) -> float:
 @inner
 def anderson(history: np.ndarray, size: int, table: np.ndarray, guess: np.ndarray) -> bool:
     """Guess the limit of CYCLE + 1 iterates: the combination whose steps cancel best."""
-    u = np.empty((CYCLE, CYCLE + 1))
-    for a in range(CYCLE):
-        for j in range(size):
-            guess[j] = (history[a + 1, j] - history[a, j]) * table[NORM, j] * table[NORM, j]
-        for b in range(a, CYCLE):
+    keep_short()
+    last = len(history) // 2  # CYCLE; as a constant it has these loops unrolled, at great length
+    u = history[last + 1 :]
+    for a in range(last):
+        for b in range(a + 1):
             total = 0.0
             for j in range(size):
-                total += guess[j] * (history[b + 1, j] - history[b, j])
+                steps = (history[a + 1, j] - history[a, j]) * (history[b + 1, j] - history[b, j])
+                total += steps * table[NORM, j] * table[NORM, j]
             u[a, b] = u[b, a] = total
         u[a, a] *= 1 + 1e-10
-        u[a, CYCLE] = 1.0
-    for a in range(CYCLE):  # Gauss-Jordan, which compiles far sooner than `triangular` would
-        for b in range(CYCLE):
+        u[a, last] = 1.0
+    for a in range(last):  # Gauss-Jordan, which compiles far sooner than `triangular` would
+        for b in range(last):
             factor = u[b, a] / u[a, a] if b != a else 0.0
-            for c in range(CYCLE + 1):
+            for c in range(last + 1):
                 u[b, c] -= factor * u[a, c]
     total = 0.0
-    for a in range(CYCLE):
-        u[a, CYCLE] /= u[a, a]
-        total += u[a, CYCLE]
+    for a in range(last):
+        u[a, last] /= u[a, a]
+        total += u[a, last]
     for j in range(size):
-        last, change = history[CYCLE, j], 0.0
-        for a in range(CYCLE - 1):
-            change += u[a, CYCLE] * (history[a + 1, j] - last)
-        guess[j] = keep_side(last + change / total, last, table[LOWER, j], table[UPPER, j])
+        known, change = history[last, j], 0.0
+        for a in range(last - 1):
+            change += u[a, last] * (history[a + 1, j] - known)
+        guess[j] = keep_side(known + change / total, known, table[LOWER, j], table[UPPER, j])
     return 0 < total < np.inf
 
 
 @inner
 def begin(
     coefs: np.ndarray, step: int, start: np.ndarray, strengths: np.ndarray, table: np.ndarray
-) -> np.ndarray:
-    """Set and return row `step` of a path's `coefs`: the secant through the two before it."""
+) -> None:
+    """Set row `step` of a path's `coefs`: the secant through the two before it."""
+    keep_short()
     b, last = coefs[step], coefs[step - 1] if step else start
     ahead = 0.0
     if step > 1 and strengths[step - 1] != strengths[step - 2]:
@@ -75,4 +79,3 @@ def begin(
         if 0 < ahead < 2 and last[j]:
             guess = last[j] + ahead * (last[j] - coefs[step - 2, j])
             b[j] = keep_side(guess, last[j], table[LOWER, j], table[UPPER, j])
-    return b

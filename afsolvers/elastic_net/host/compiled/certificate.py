@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...model.penalty import DELICATE_L1, DELICATE_L2
-from . import EPS, L1, L2, LOWER, NORM, UPPER, entry, inner
+from . import EPS, L1, L2, LOWER, NORM, UPPER, inner, leaf
 
 Doubt = tuple[float, float, float]
 """The rounding error of x'r for a column of length 1, |y|, and the `curvature` of the `Gram`."""
@@ -67,9 +67,9 @@ def gram_loss(b: np.ndarray, g: np.ndarray, xy: np.ndarray, yy: float) -> float:
 
 @inner
 def _is_delicate(j: int, a1: float, a2: float, table: np.ndarray, doubt: Doubt) -> bool:
-    norm = table[NORM, j]
-    weak = a1 * table[L1, j] <= DELICATE_L1 * norm * doubt[1]
-    return doubt[2] > 0 and weak and a2 * table[L2, j] <= DELICATE_L2 * norm * norm
+    norm, (_, y_norm, curvature) = table[NORM, j], doubt
+    weak = a1 * table[L1, j] <= DELICATE_L1 * norm * y_norm
+    return curvature > 0 and weak and a2 * table[L2, j] <= DELICATE_L2 * norm * norm
 
 
 @inner
@@ -92,15 +92,17 @@ def duality_gap(
     table: np.ndarray,
 ) -> float:
     """A bound on how far the objective at b is above its optimum, given g = X'r."""
-    noise, shift = doubt[0], 0.0
-    if doubt[2] > 0:
+    (noise, _, curvature), shift = doubt, 0.0
+    if curvature > 0:
         for j in range(size):
             if _is_delicate(j, a1, a2, table, doubt) and table[LOWER, j] < table[UPPER, j]:
-                shift += (excess(b, g, j, a1, a2, table) + noise) ** 2
-        shift = np.sqrt(shift / doubt[2])
+                off = excess(b, g, j, a1, a2, table) + noise
+                shift += off * off
+        shift = np.sqrt(shift / curvature)
     best, scale = np.inf, 1.0
     while True:
-        gap, feasible = 0.5 * ((1 - scale) * np.sqrt(2 * loss) + scale * shift) ** 2, 1.0
+        apart = (1 - scale) * np.sqrt(2 * loss) + scale * shift
+        gap, feasible = 0.5 * apart * apart, 1.0
         for j in range(size):
             l1, x, v, error = a1 * table[L1, j], b[j], g[j], (noise + shift) * table[NORM, j]
             if x == 0 and abs(v) + error <= l1:
@@ -135,13 +137,14 @@ def judge(
     size = np.sqrt(yy)
     for j in range(len(b)):
         size += table[NORM, j] * abs(b[j])
-    doubt, value = (rounding * size, np.sqrt(yy), curvature), penalty(b, len(b), a1, a2, table)
-    most, least = max(loss + doubt[0] * size, 0.0), max(loss - doubt[0] * size, 0.0)
+    noise, value = rounding * size, penalty(b, len(b), a1, a2, table)
+    most, least = max(loss + noise * size, 0.0), max(loss - noise * size, 0.0)
+    doubt = noise, np.sqrt(yy), curvature
     gap = duality_gap(b, g, len(b), most, doubt, a1, a2, table)
     return min(gap, most + value), least + value, most, doubt  # no objective is negative
 
 
-@entry
+@leaf
 def certify(
     coefs: np.ndarray,
     gradients: np.ndarray,

@@ -9,22 +9,24 @@ import numpy as np
 from numba import uint64
 
 from ...model.lanes import EXACT_FIT
-from . import L1, L2, LOWER, NORM, UPPER, entry, inner, once
-from .acceleration import CYCLE, anderson, arrange, begin
+from . import L1, L2, LOWER, NORM, UPPER, entry, inner, keep_short, once, zero
+from .acceleration import CYCLE, HISTORY, anderson, arrange, begin
 from .certificate import Doubt, at_rest, duality_gap, gram_loss, judge, penalty, shrink
-from .newton import choose, newton_step
+from .newton import choose, refresh, walk
 
 PADDING = 32
 """Rows of the compact copy are read in whole multiples of this, which suits vector units."""
 _NEAR = 16
+_STALE = 0.7  # the share of a factor's L2 penalty down to which it still gives good steps
 _DAMPING = 1 + 2.0**-20  # keeps the float32 copy of a singular matrix positive definite
 
 
 @inner
-def _gradient(gram: np.ndarray, xy: np.ndarray, b: np.ndarray, g: np.ndarray) -> int:
+def _gradient(
+    gram: np.ndarray, xy: np.ndarray, b: np.ndarray, g: np.ndarray, support: np.ndarray
+) -> int:
     """Set g = X'(y - X b), four rows at a time. Returns the number of non-zeros in b."""
     p, count = len(b), 0
-    support = np.empty(p, np.int64)
     for j in range(p):
         g[j] = xy[j]
         support[count] = j
@@ -39,6 +41,12 @@ def _gradient(gram: np.ndarray, xy: np.ndarray, b: np.ndarray, g: np.ndarray) ->
         for j in range(p):
             g[j] -= bq * gram[q, j]
     return count
+
+
+@inner
+def _subtract(correction: np.ndarray, amount: float, row: np.ndarray, width: int) -> None:
+    for c in range(uint64(width)):
+        correction[c] -= np.float32(amount) * row[c]
 
 
 @once
@@ -85,13 +93,14 @@ def _sweeps(
     goal: float,
     most: int,
     seed: int,
+    work: np.ndarray,
+    order: np.ndarray,
 ) -> int:
     """Sweep until the gap over the active features meets `goal`. Returns the number of sweeps."""
-    unit = doubt[0] * 2.0**40  # brings the correction into float32's range
+    noise, _, _ = doubt
+    unit = noise * 2.0**40  # brings the correction into float32's range
     width = (size + PADDING - 1) // PADDING * PADDING
-    correction, tried = np.empty(width, np.float32), np.empty(width, np.float32)
-    history, order = np.empty((CYCLE + 1, size)), np.empty(size, np.int64)
-    guess, now = np.empty(size), np.empty(size)
+    correction, tried, history, guess, now = compact[-1], compact[-2], work[2:], work[0], work[1]
     for j in range(width):
         correction[j] = tried[j] = 0
     first = 0.0
@@ -112,9 +121,7 @@ def _sweeps(
             x[j] = history[phase + 1, j] = new
             if change:
                 moved += change * change
-                step = np.float32(change * (1 / unit))
-                for c in range(uint64(width)):
-                    correction[c] -= step * compact[j, c]
+                _subtract(correction, change * (1 / unit), compact[j], width)
         first = moved if sweep == 0 else first
         if moved <= 1e-12 * first:  # float32 resolves no more
             return sweep + 1
@@ -124,10 +131,8 @@ def _sweeps(
             for j in range(size):
                 tried[j] = correction[j]
             for j in range(size):
-                step = np.float32((guess[j] - x[j]) * table[NORM, j] * (1 / unit))
-                if step:
-                    for c in range(uint64(width)):
-                        tried[c] -= step * compact[j, c]
+                if guess[j] != x[j]:
+                    _subtract(tried, (guess[j] - x[j]) * table[NORM, j] / unit, compact[j], width)
             gain = penalty(x, size, a1, a2, table) - penalty(guess, size, a1, a2, table)
             for j in range(size):
                 slope = g[j] + 0.5 * (correction[j] + tried[j]) * table[NORM, j] * unit
@@ -167,33 +172,38 @@ def descend_on_gram(
 ) -> None:
     """Follow each target's path from its `start`, filling `coefs` and the three arrays after it.
 
-    `compact` is float32 scratch space of p x (p + PADDING) zeros.
+    `compact` is float32 scratch space of (p + 2) x (p + PADDING) zeros.
 
-    Sweeps give way to Newton steps once they have cost as much as one. Supports of up to
-    `exact_size` end with one anyway. Each lane adds `allowance` multiply-adds to its target's
+    Sweeps give way to Newton steps once they have cost as much as one. Those keep their factor
+    along the path, and update it. Supports of up to `exact_size` end with one anyway.
+    Each lane adds `allowance` multiply-adds to its target's
     budget; once that is spent, the target's remaining lanes are left unconverged.
     """
+    keep_short()
     p = len(gram)
-    small_table = np.empty((6, p))
-    active, is_active = np.empty(p, np.int64), np.empty(p, np.int64)
-    g, x, small_g = np.empty(p), np.empty(p), np.empty(p)
+    small_table, work = np.empty((9, p)), np.empty((HISTORY + 2, p + CYCLE))
+    g, x, small_g = small_table[6], small_table[7], small_table[8]
+    lists, u = np.empty((5, p), np.int64), np.empty((0, 0))
+    active, is_active, listed, held, marks = lists[0], lists[1], lists[2], lists[3], lists[4]
     for t in range(len(coefs)):
         for j in range(p):
-            is_active[j] = 0
-        size, budget, crawling = np.int64(0), 0.0, False
+            is_active[j] = marks[j] = 0
+        size, budget, crawling = zero(), 0.0, False
+        factored, u_a2 = zero(), 0.0
         for lane in range(coefs.shape[1]):
             a1, a2 = a1s[t, lane], a2s[t, lane]
-            b = begin(coefs[t], lane, start[t], a1s[t], table)
+            begin(coefs[t], lane, start[t], a1s[t], table)
+            b = coefs[t, lane]
             budget += allowance if budget >= 0 else 0.0
             crawling &= lane % 8 != 0  # further along a path, sweeps get another chance
             used, swept, extra, near = iterations[t, lane], 0, 0, 0
             while True:
-                support = _gradient(gram, xy[t], b, g)
+                support = _gradient(gram, xy[t], b, g, listed)
                 loss = gram_loss(b, g, xy[t], yy[t])
                 gap, objective, loss, doubt = judge(
                     b, g, loss, yy[t], a1, a2, table, rounding, curvature
                 )
-                done, noise = gap <= tol * objective + EXACT_FIT * yy[t], doubt[0]
+                done, (noise, _, _) = gap <= tol * objective + EXACT_FIT * yy[t], doubt
                 if done and (extra == 3 or support > exact_size):
                     break
                 # Near rounding, further steps may never settle, and can't prove more.
@@ -202,13 +212,17 @@ def descend_on_gram(
                     break
                 if used >= max_iter or stop[0] or (budget < 0 and not done):
                     break
-                moving = choose(
-                    b, g, noise, a1, a2, table, 32 + support // 2 if crawling else 48 + support
-                )
+                room = 32 + support // 2 if crawling else 48 + support
+                moving = listed[: choose(b, g, noise, a1, a2, table, room, x, listed)]
                 if done or crawling:
-                    budget -= support * p + newton_step(
-                        gram, moving, b, g, noise, a1, a2, table, stop
-                    )
+                    if not (1.0 if done else _STALE) * u_a2 <= a2 <= u_a2 or near:
+                        factored, u_a2 = 0, a2
+                    old, m = u, len(moving)
+                    u = np.empty((m, m))
+                    known = refresh(gram, table, u_a2, moving, old, held, factored, u, marks, x)
+                    factored = m if known >= 0 else 0
+                    legs = walk(u, held[:factored], b, g, noise, a1, a2, table, work, stop)
+                    budget -= support * p + m * m * ((m - known) / 3 + 4 * legs)
                     used, extra = used + 1, extra + done
                     continue
                 size = _admit(gram, table, moving, is_active, active, size, compact, small_table)
@@ -217,10 +231,23 @@ def descend_on_gram(
                 # While many features are still entering, a rough solution is enough.
                 rough = len(moving) > 8 + 1.15 * support
                 goal = 0.1 * gap if rough else 0.5 * tol * objective
-                patience = 10 + len(moving) // 2
+                patience = 10 + len(moving) // (2 if lane == coefs.shape[1] - 1 else 8)
                 most = min(max_iter - used, patience, 2 * CYCLE if rough else 100)
                 sweeps = _sweeps(
-                    compact, small_table, size, x, small_g, loss, doubt, a1, a2, goal, most, seed
+                    compact,
+                    small_table,
+                    size,
+                    x,
+                    small_g,
+                    loss,
+                    doubt,
+                    a1,
+                    a2,
+                    goal,
+                    most,
+                    seed,
+                    work,
+                    listed,
                 )
                 for a in range(size):
                     b[active[a]] = x[a]

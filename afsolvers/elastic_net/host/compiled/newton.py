@@ -1,19 +1,29 @@
 """Newton steps on a support with fixed signs: exact where coordinate descent crawls."""
 
 import numpy as np
+from numba import uint64
 
-from . import EPS, L1, L2, LOWER, NORM, UPPER, entry, inner, once
+from . import EPS, L1, L2, LOWER, NORM, UPPER, inner, keep_short, leaf, zero
 from .certificate import clip, excess
 from .triangular import cholesky, delete, solve
 
 
 @inner
 def choose(
-    b: np.ndarray, g: np.ndarray, noise: float, a1: float, a2: float, table: np.ndarray, room: int
-) -> np.ndarray:
-    """The features to move: those that are free, and about `room` that most want to be."""
-    p = len(b)
-    excesses, top = np.empty(p), 0.0
+    b: np.ndarray,
+    g: np.ndarray,
+    noise: float,
+    a1: float,
+    a2: float,
+    table: np.ndarray,
+    room: int,
+    excesses: np.ndarray,
+    chosen: np.ndarray,
+) -> int:
+    """Lists in `chosen` the features to move, and counts them: those that are free, and about
+    `room` that most want to be. `excesses` is scratch space."""
+    keep_short()
+    p, top = len(b), 0.0
     for j in range(p):
         low, high = table[LOWER, j], table[UPPER, j]
         if b[j] != 0 and low < b[j] < high:
@@ -23,7 +33,7 @@ def choose(
         excesses[j] = over if over > noise else 0.0
         top = excesses[j] if excesses[j] > top else top
     bar, step = 0.0, top
-    for _ in range(8):  # bisect for the excess that leaves `room` of them
+    while step > top / 256:  # bisect for the excess that leaves `room` of them
         count = 0
         for j in range(p):
             count += (excesses[j] > bar) & (excesses[j] < np.inf)
@@ -31,12 +41,12 @@ def choose(
             break
         step /= 2
         bar += step if count > room else -step
-    chosen, count = np.empty(p, np.int64), 0
+    count = 0
     for j in range(p):
         if excesses[j] > bar:
             chosen[count] = j
             count += 1
-    return chosen[:count]
+    return count
 
 
 @inner
@@ -49,16 +59,18 @@ def walk(
     a1: float,
     a2: float,
     table: np.ndarray,
-    moved: np.ndarray,
+    work: np.ndarray,
     stop: np.ndarray,
 ) -> int:
     """Move b towards the optimum over `moving`, fixing each feature that reaches 0 or a bound.
 
-    U'U is the Hessian over `moving` for columns of length 1. `moved` receives the changes, without
-    b's rounding. Returns the number of legs.
+    U'U is the Hessian over `moving` for columns of length 1. `work` is five rows of scratch space,
+    and the first receives the changes, without b's rounding. A feature that is fixed leaves U, and
+    becomes -1 in `moving`. Returns the number of legs.
     """
+    keep_short()
     size = len(moving)
-    pull, step, low, high = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    moved, pull, step, low, high = work[0], work[1], work[2], work[3], work[4]
     for i in range(size):
         j, moved[i] = moving[i], 0.0
         l1, low[i], high[i] = a1 * table[L1, j], table[LOWER, j], table[UPPER, j]
@@ -85,7 +97,7 @@ def walk(
                 j, wall = moving[i], high[i] if step[i] > 0 else low[i]
                 moved[i] += length * step[i]
                 if (wall - b[j]) / step[i] <= length:
-                    b[j], pull[i] = wall, 0.0
+                    b[j], pull[i], moving[i] = wall, 0.0, -1
                     delete(u, size, i)
                 else:
                     b[j] = clip(b[j] + length * step[i], low[i], high[i])
@@ -93,36 +105,59 @@ def walk(
     return legs
 
 
-@once
-def newton_step(
+@inner
+def refresh(
     gram: np.ndarray,
-    moving: np.ndarray,
-    b: np.ndarray,
-    g: np.ndarray,
-    noise: float,
-    a1: float,
-    a2: float,
     table: np.ndarray,
-    stop: np.ndarray,
-) -> float:
-    """One `walk` on a Gram matrix. Returns its cost in multiply-adds of a sweep."""
-    size = len(moving)
-    u, inverse = np.empty((size, size)), np.empty(size)
+    a2: float,
+    moving: np.ndarray,
+    old: np.ndarray,
+    held: np.ndarray,
+    count: int,
+    u: np.ndarray,
+    marks: np.ndarray,
+    inverse: np.ndarray,
+) -> int:
+    """Make `u` the factor for `moving`, from the `old` one for the first `count` features `held`.
+
+    `held` then lists `moving` in u's order. `marks` and `inverse` are scratch space, the first of
+    zeros. Returns the number of columns that were reused, or -1 if there is no factor.
+    """
+    keep_short()
+    size, known = len(moving), zero()
+    for j in moving:
+        marks[j] = 1
+    for i in range(count):
+        if held[i] >= 0 and not marks[held[i]]:
+            delete(old, count, i)
+            held[i] = -1
+    for i in range(count):  # the rows that are left move up, and `inverse` says from where
+        if held[i] >= 0:
+            held[known], inverse[known], marks[held[i]] = held[i], i, 0
+            known += 1
+    for i in range(known):
+        for j in range(i, known):
+            u[i, j] = old[uint64(inverse[i]), uint64(inverse[j])]
+    count = known
+    for j in moving:
+        if marks[j]:
+            held[count], marks[j] = j, 0
+            count += 1
     for i in range(size):
-        inverse[i] = 1 / table[NORM, moving[i]]
+        inverse[i] = 1 / table[NORM, held[i]]
     # Damping turns a singular system into a long step along its null space, which a zero cuts off.
     damping = EPS * (16 + size)
     while damping < 1:
         for i in range(size):
-            for j in range(i, size):
-                u[i, j] = gram[moving[i], moving[j]] * inverse[i] * inverse[j]
-            u[i, i] += damping + a2 * table[L2, moving[i]] * inverse[i] * inverse[i]
-        if cholesky(u, size):
-            legs = walk(u, moving, b, g, noise, a1, a2, table, inverse, stop)
-            return size * size * (size / 3 + 4 * legs)
-        damping *= 100
-    return 0.0
+            for j in range(i if i > known else known, size):
+                u[i, j] = gram[uint64(held[i]), uint64(held[j])] * inverse[i] * inverse[j]
+            if i >= known:
+                u[i, i] += damping + a2 * table[L2, held[i]] * inverse[i] * inverse[i]
+        if cholesky(u, known, size):
+            return known
+        damping, known = damping * (1 if known else 100), 0
+    return -1
 
 
 # For Python to call. Kept apart, since the wrappers would add a second to every first fit.
-choose_entry, walk_entry = entry(choose.py_func), entry(walk.py_func)
+choose_entry, walk_entry = leaf(choose.py_func), leaf(walk.py_func)

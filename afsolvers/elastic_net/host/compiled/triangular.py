@@ -10,21 +10,25 @@ from . import inner
 
 
 @inner
-def cholesky(u: np.ndarray, size: int) -> bool:
-    """Factor the upper triangle in place. False if it isn't positive definite."""
+def cholesky(u: np.ndarray, known: int, size: int) -> bool:
+    """Factor the upper triangle in place, given the factor of its first `known` columns.
+
+    False if it isn't positive definite.
+    """
     for i in range(size):
+        first, last = uint64(i if i > known else known), uint64(size)
         for k in range(0, i - 3, 4):
             a, b, c, d = u[k, i], u[k + 1, i], u[k + 2, i], u[k + 3, i]
-            for j in range(uint64(i), uint64(size)):
+            for j in range(first, last):
                 u[i, j] -= a * u[k, j] + b * u[k + 1, j] + c * u[k + 2, j] + d * u[k + 3, j]
         for k in range(i - i % 4, i):
             a = u[k, i]
-            for j in range(uint64(i), uint64(size)):
+            for j in range(first, last):
                 u[i, j] -= a * u[k, j]
         if not u[i, i] > 0:
             return False
-        a = 1 / np.sqrt(u[i, i])
-        for j in range(uint64(i), uint64(size)):
+        a = 1 / (u[i, i] if i < known else np.sqrt(u[i, i]))
+        for j in range(first, last):
             u[i, j] *= a
     return True
 
