@@ -111,6 +111,16 @@ def test_counts_are_scikit_learns_poisson_regression(device, rng, alpha):
     assert_allclose(ours.predict(X, offset=np.log(exposure)), theirs.predict(X) * exposure, 1e-7)
 
 
+def test_many_groups_of_many_sizes(gpu, rng):
+    X, Y = glm.problem(rng, "binomial", 60, 1200, 2)
+    options = {"feature_groups": rng.integers(300, size=1200)}
+    for l1_ratio in (0.01, 0.9):
+        options["l1_ratio"] = l1_ratio
+        model = ElasticNetClassifier(0.1, device="gpu", **options).fit(X, Y)
+        objective = glm.Objective(X, Y, family="binomial", alpha=0.1, **options)
+        assert model.coef_.any() and objective.violation(model.coef_, model.intercept_) < 2e-3
+
+
 def test_bounded_groups_against_a_general_optimizer(device, rng):
     X, Y = glm.problem(rng, "binomial", 80, 6)
     options = {"feature_groups": [0, 0, 0, 1, 1, 1], "bounds": (np.r_[0.05, [-0.1] * 5], 0.2)}

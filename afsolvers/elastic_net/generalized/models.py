@@ -14,6 +14,7 @@ from ..model.penalty import Penalty
 _DAMPING = 1e-13  # of the diagonal, which bounds a step where the loss is flat
 _MOST_SWEEPS = 300
 _EXACT_SIZE = 40  # supports whose exact solution costs less than the calls around it
+_ROOT_STEPS = 14  # of a bounded group's prox, which long steps make hard
 _ONE = np.ones((1, 1))
 
 
@@ -61,7 +62,9 @@ def minimized(
     h = _ONE, _ONE, *table[:, None]
     if groups:
         boxed = bool((np.isfinite(table[2:]) & (table[2:] != 0)).any())
-        return _by_proximal_points(matrix, g + matrix @ at, at, Grouped(HOST, h, groups, boxed))
+        return _by_proximal_points(
+            matrix, g + matrix @ at, at, Grouped(HOST, h, groups, _ROOT_STEPS * boxed)
+        )
     exact_size = len(at) if thorough else _EXACT_SIZE
     return descended(matrix, g[None], at[None], h, np.array([loss]), tol, exact_size)[0]
 

@@ -1,7 +1,5 @@
 """Proximal Newton: the device differentiates, and the host minimizes each quadratic model."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from afsolvers_backends import Array
@@ -70,10 +68,8 @@ class Newton:
         for lanes in plan.runs_of_hessians(np.flatnonzero(~self.lost), counts):
             rows = objective.rows(lanes)
             found = own_hessians(objective.loss, b[rows], objective.targets[rows], chosen[rows])
-            each: Callable[..., object] = (
-                thread_map if plan.is_worth_threads(counts[lanes]) else map
-            )
-            list(each(solve, list(zip(lanes, found, strict=True))))  # type: ignore[call-overload]
+            threaded = len(lanes) > 1 and counts[lanes].mean() > plan.WORTH_THREADS
+            list((thread_map if threaded else map)(solve, list(zip(lanes, found, strict=True))))
         return optima
 
     def _gains(self, goals: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .hessians import Quadratic
 from .samples import Point, Samples
 
 _FLOAT32_RANGE = 1e30
+_ROOT_STEPS = 4  # of a bounded group's prox, for steps as short as a gradient's
 
 
 class Verdict(NamedTuple):
@@ -85,7 +86,7 @@ class Objective:
         if self.groups is None:
             return Separable(xp, h)
         boxed = any((np.isfinite(bound) & (bound != 0)).any() for bound in self.h[4:])
-        return Grouped(xp, h, self.groups, boxed)
+        return Grouped(xp, h, self.groups, _ROOT_STEPS * boxed)
 
     def judge(
         self,

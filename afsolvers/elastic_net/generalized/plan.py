@@ -10,6 +10,8 @@ LARGEST_HESSIAN = 4096
 NEARLY_ALL = 0.7
 """The share of the features beyond which gathering a working set is not worth it."""
 
+WORTH_THREADS = 150
+"""Unknowns in a quadratic model, from which each gets a thread."""
 THOROUGH = 2
 """The effort from which Newton's method has the first word, and goes on past its estimate."""
 
@@ -18,15 +20,17 @@ _HESSIANS_AT_ONCE = 1 << 23  # entries
 _ROWS_A_COLUMN, _LEAST_ROWS = 30, 4000  # in the sample for a shared Hessian
 _LEAST_LANES = 6  # a pass for fewer waits for memory, and takes as long
 _FEW_FEATURES, _TALL, _TALL_FEATURES = 48, 8, 1200  # for which working sets gain nothing
-_HOST_LANES, _WINDOW = 256, 12  # solved at a time: at most, and at least along a path
+_HOST_LANES = 256  # solved at a time
+_WINDOW, _SCREENED_WINDOW = 25, 15  # lanes along paths
 _COEFFICIENTS, _PREDICTORS = 1 << 21, 1 << 22  # that the host holds at a time
 _COPIES = 24  # of those, on a device
-_CHEAP_HESSIAN, _FEW_LANES = 2e7, 16  # multiply-adds that cost about what a lane's calls do
+_CALLS = 1e7  # multiply-adds that take as long as the interpreter does for an iteration
+_CHEAP_HESSIAN = 2 * _CALLS
+_NEWTON_STEPS, _LEAST_PATIENCE = 1.5, 400  # what first-order methods may spend; iterations
 _GRAM_ITERATIONS = 150
 _CHEAP_POLISH = 3e6
 _WORTH_FLOAT32 = 2e6  # multiply-adds in a pass
 _SPARSE_FEATURES = 400  # beyond which a sparse pass costs less than a sweep of a dense Hessian
-_WORTH_THREADS = 150  # unknowns in a lane
 
 
 class Shape(NamedTuple):
@@ -48,6 +52,11 @@ class Shape(NamedTuple):
         """Multiply-adds, to form one and to use it."""
         return (self.entries**2 / self.n + 20.0 * self.columns**2) * self.classes**2
 
+    @property
+    def iteration(self) -> float:
+        """Multiply-adds of a first-order method, for each lane."""
+        return max(2 * self.entries * pass_lanes(self.lanes * self.classes), _CALLS) / self.lanes
+
 
 class Stage(NamedTuple):
     method: Literal["fista", "shared", "newton"]
@@ -66,18 +75,19 @@ def stages(shape: Shape, effort: int) -> list[Stage]:
         return [newton._replace(extra=1), *last[1:]]
     worth = shape.entries * rows > _WORTH_FLOAT32 and rows * shape.steps > 3
     dtypes = (np.float32, np.float64)[effort > 0 or not (worth or shape.by_products) :]
-    fista = [Stage("fista", dtype, 400) for dtype in dtypes]
-    shared = [Stage("shared", dtype, 40) for dtype in dtypes]
-    if shape.is_grouped or shape.columns > LARGEST_HESSIAN:
+    patience = int(max(_NEWTON_STEPS * shape.own_hessian / shape.iteration, _LEAST_PATIENCE))
+    fista = [Stage("fista", dtype, patience) for dtype in dtypes]
+    shared = [Stage("shared", dtype, patience // 10) for dtype in dtypes]
+    if shape.is_grouped or shape.classes > 1 or shape.columns > LARGEST_HESSIAN:
         shared = []
     if shape.by_products:
         return fista + shared[-1:] + last
     if shape.lanes * shape.own_hessian <= _CHEAP_POLISH and shape.steps == 1:
         return [newton._replace(extra=2), *last[1:]]
-    if not shared or (shape.is_sparse and shape.columns > _SPARSE_FEATURES):
-        return fista + last
-    cheap = shape.own_hessian <= _CHEAP_HESSIAN and shape.lanes <= _FEW_LANES
-    return last if cheap or (shape.n < 4 * shape.columns and rows <= _FEW_LANES) else shared + last
+    if shape.lanes * shape.own_hessian <= _CHEAP_HESSIAN and not shape.is_grouped:
+        return last if shape.lanes == 1 or not shared else shared + last
+    is_scattered = shape.is_sparse and shape.columns > _SPARSE_FEATURES
+    return (shared if shared and not is_scattered else fista) + last
 
 
 def room(used: int, p: int, is_sparse: bool) -> float:
@@ -103,9 +113,11 @@ def lanes_at_once(n: int, p: int, classes: int, is_sparse: bool, memory: float |
     return max(rows // classes, 1)
 
 
-def window(models: int, classes: int, most_lanes: int, is_gpu: bool) -> int:
-    """How many steps of each path are solved together. More are efficient, but start worse."""
-    return max((most_lanes if is_gpu else min(_WINDOW // classes, most_lanes)) // models, 1)
+def window(models: int, classes: int, most_lanes: int, is_gpu: bool, screens: bool) -> int:
+    """How many steps of each path are solved together. More are efficient, but start worse, and
+    make a working set harder to foresee."""
+    lanes = min((_SCREENED_WINDOW if screens else _WINDOW) // classes, most_lanes)
+    return max((most_lanes if is_gpu else lanes) // models, 1)
 
 
 def hessian_rows(width: int) -> int:
@@ -117,15 +129,16 @@ def hessian_passes(rows: Any, width: int) -> float:
     return np.inf if rows is None else (width / 4 + 20) * min(hessian_rows(width) / rows.n, 1)
 
 
-def pass_cost(lanes: int) -> float:
+def pass_lanes(lanes: int) -> float:
     return max(lanes, _LEAST_LANES)
+
+
+def pass_cost(rows: Any, width: int, lanes: int) -> float:
+    """An iteration, in passes for one lane."""
+    return pass_lanes(lanes) + (0 if rows is None else _CALLS / (rows.n * width))
 
 
 def runs_of_hessians(lanes: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
     """Runs of `lanes` whose Hessians can be held together."""
     runs = np.cumsum(sizes[lanes] ** 2) // _HESSIANS_AT_ONCE
     return (lanes[runs == run] for run in np.unique(runs))
-
-
-def is_worth_threads(sizes: np.ndarray) -> bool:
-    return len(sizes) > 1 and sizes.mean() > _WORTH_THREADS

@@ -82,6 +82,7 @@ class Problem:
         whole = Regression.gather(design, shared, by_columns, cross=False)
         samples = Samples.of(design, response, whole.centres)
         problem = cls(whole, options, response, samples, 1.0)
+        problem.plain = replace(samples, resident=problem.by_products)
         weight, *_, outside = problem._sums
         if outside.any():
             least, most = response.family.limits
@@ -328,7 +329,8 @@ class Problem:
         kept = self._kept_for(columns)
         if "gram" not in kept or not np.isin(targets, kept["gram"].known).all():
             kept["gram"] = Quadratic.of(self.narrowed(columns, np.float64), np.unique(targets))
-        return kept["gram"] if dtype is np.float64 else kept["gram"].on(self.whole.device, dtype)
+        xp = self.whole.device if self.by_products else HOST
+        return kept["gram"] if dtype is np.float64 else kept["gram"].on(xp, dtype)
 
     def objective(self, ask: Ask, columns: np.ndarray) -> Objective:
         """Its loss has all features, until a method asks for that of the `columns`."""

@@ -37,10 +37,9 @@ def _ahead(xp: Backend, new: Array, b: Array, age: Array) -> tuple[Array]:
 class Fista:
     """With more `caution`, steps are shorter. A lane that goes astray all the same is given up."""
 
-    patience = 30 * _STRETCH
-
     def __init__(self, objective: Objective, b: Array, caution: int) -> None:
         self.xp, self.dtype = xp, dtype = objective.loss.xp, objective.loss.dtype
+        self.patience = _STRETCH * (3 if dtype is np.float32 else 30)
         self.objective, self.penalty = objective, objective.penalty(xp, dtype)
         point = objective.loss.evaluate(b, objective.targets)
         self.b, self.verdict = b, objective.estimate(self.penalty, b, point)

@@ -136,6 +136,8 @@ class Samples:
     """1 over each target's weight."""
     saturated: np.ndarray
     dtype: type = np.float64
+    resident: bool = True
+    """Whether `b` is to stay on the rows' device, if it can."""
     typical: list[np.ndarray] = field(default_factory=list, init=False)
     """The last shared Hessian, which serves the next lanes too."""
 
@@ -157,7 +159,7 @@ class Samples:
     def xp(self) -> Backend:
         """Where `b` and the results are."""
         xp = self.rows.backend
-        able = xp.has_float64 or self.dtype is np.float32
+        able = self.resident and (xp.has_float64 or self.dtype is np.float32)
         return xp if able and isinstance(self.rows, LocalRows) else HOST
 
     @lazy

@@ -19,7 +19,7 @@ _SLOW = 0.1  # the share of the gap that an iteration leaves
 
 
 class SharedNewton(Newton):
-    """Each row scales the Hessian by its own mean second derivative."""
+    """Each row scales the Hessian by its own mean second derivative. For models of one target."""
 
     patience = 5
 
@@ -39,7 +39,8 @@ class SharedNewton(Newton):
             most = plan.hessian_rows(width)
             loss.typical[:] = [typical_hessian(loss, self.b, objective.targets, metric[:, 0], most)]
             self.spent, self.renewals, self.history = 0.0, self.renewals + bool(self.history), []
-        self.spent, self.gaps_before = self.spent + plan.pass_cost(len(self.b)), self.verdict.gaps
+        self.spent += plan.pass_cost(getattr(loss, "rows", None), width, len(self.b))
+        self.gaps_before = self.verdict.gaps
         return loss.typical[0]
 
     def _optima(self) -> np.ndarray:
@@ -48,8 +49,6 @@ class SharedNewton(Newton):
         matrix, self.lost = self._hessian(metric), np.zeros(objective.lanes, bool)
         model = matrix, point.g / metric, self.b, (a1 / metric, a2 / metric, *rows)
         optima = descended(*model, (point.loss / metric)[:, 0], self._tolerances().min(), 0)
-        if objective.loss.response.family.coupled:
-            optima = _balanced(objective, optima)
         step = optima - self.b
         self.history = [
             *self.history[1 - _MEMORY :],
@@ -59,39 +58,18 @@ class SharedNewton(Newton):
 
     def _accelerated(self, optima: np.ndarray) -> np.ndarray:
         """The blend of past optima whose steps cancel best, with the last's signs and bounds."""
-        objective, (a1, _, w1, _, lower, upper) = self.objective, self.penalty.h
-        classes, lanes, count = objective.classes, objective.lanes, len(self.history)
-        past = np.reshape(self.history, (count, 3, classes, lanes, -1)).transpose(1, 3, 0, 2, 4)
-        past = past.reshape(3, lanes, count, -1)
+        a1, _, w1, _, lower, upper = self.penalty.h
+        count, past = len(self.history), np.transpose(self.history, (1, 2, 0, 3))
         ends, steps, pushed = past[:, :, -1:] - past[:, :, :-1]
         normal = pushed @ steps.mT
         normal += (1e-10 * normal + 1e-300) * np.eye(count - 1)
         weights = np.linalg.solve(normal, pushed @ past[1, :, -1:].mT)
-        change = (weights.mT @ ends).reshape(lanes, classes, -1).transpose(1, 0, 2)
-        blend = optima - np.nan_to_num(change.reshape(optima.shape))
+        blend = optima - np.nan_to_num(weights.mT @ ends)[:, 0]
         blend = np.where((blend * optima > 0) | (a1 * w1 == 0), blend, 0)
         blend = np.where((optima > lower) & (optima < upper), blend.clip(lower, upper), optima)
-        return np.where(objective.per_row(self._gains(blend) > 0), blend, optima)
+        return np.where(self._gains(blend)[:, None] > 0, blend, optima)
 
     def keep(self, lanes: np.ndarray) -> None:
-        self.history = [each[:, self.objective.rows(lanes)] for each in self.history]
+        self.history = [each[:, lanes] for each in self.history]
         self.gaps_before = self.gaps_before[lanes]
         super().keep(lanes)
-
-
-def _balanced(objective: Objective, b: np.ndarray) -> np.ndarray:
-    """Adding a number to a feature's coefficient in every class changes only the penalty, which the
-    shared Hessian can't see. This takes Newton's step that way, as far as the next zero."""
-    shape = objective.classes, objective.lanes, b.shape[1]
-    a1, a2, w1, w2, lower, upper = objective.h
-    l1, l2, lower, upper = (
-        np.broadcast_to(a, b.shape).reshape(shape) for a in (a1 * w1, a2 * w2, lower, upper)
-    )
-    b = b.reshape(shape)
-    slope, kink = (l1 * np.sign(b) + l2 * b).sum(0), (l1 * (b == 0)).sum(0)
-    slope -= np.clip(slope, -kink, kink)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        step = np.nan_to_num(-slope / l2.sum(0))
-    least = np.maximum(np.where(b > 0, -b, -np.inf), lower - b).max(0)
-    most = np.minimum(np.where(b < 0, -b, np.inf), upper - b).min(0)
-    return np.clip(b + np.clip(step, least, most), lower, upper).reshape(-1, shape[2])

@@ -101,8 +101,13 @@ def _run(
     while True:
         gaps, values, _ = solver.verdict
         done = gaps <= aim * values + floors[lanes]
-        headway = (gaps < best[lanes] / 2) | (values < lowest[lanes] - _HEADWAY * gaps)
-        best[lanes], lowest[lanes] = np.fmin(best[lanes], np.where(headway, gaps, np.inf)), values
+        least = np.maximum(_HEADWAY * gaps, 8 * np.finfo(stage.dtype).eps * np.abs(values))
+        halved = gaps < best[lanes] / 2
+        headway = halved | (values < lowest[lanes] - least)
+        best[lanes], lowest[lanes] = (
+            np.where(halved, gaps, best[lanes]),
+            np.fmin(lowest[lanes], values),
+        )
         since[lanes] = np.where(headway, 0, since[lanes] + count)
         finished[lanes], counts[lanes], proven[lanes] = done, used, proven[lanes] + done
         over = (proven[lanes] > stage.extra) | solver.lost | (since[lanes] >= solver.patience)

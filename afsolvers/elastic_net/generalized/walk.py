@@ -212,8 +212,10 @@ def _windows(
     xp, design, classes = problem.samples.xp, problem.whole.design, problem.response.classes
     (count, steps), strengths, everything = a1.shape, a1 + a2, np.arange(problem.p)
     tol, scores = problem.options.controls.tol if tol is None else tol, None
-    size = plan.window(count, classes, problem.most_lanes, problem.by_products)
-    screens = a1[:, 0].all() and not plan.takes_all_features(design.n, design.p, design.is_sparse)
+    screens = bool(a1[:, 0].all()) and not plan.takes_all_features(
+        design.n, design.p, design.is_sparse
+    )
+    size = plan.window(count, classes, problem.most_lanes, problem.by_products, screens)
     if screens:
         targets = problem.response.targets(models)
         pulls = pulls_of(problem, problem.samples.evaluate(b, targets, columns).g, targets)

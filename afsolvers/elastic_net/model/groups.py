@@ -4,7 +4,7 @@ A group costs l1 |b| + l2 |b|^2 / 2, where |b| is its Euclidean norm and all its
 same l1 and l2. The operands `h` are those of `penalty.py`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from . import penalty
 from .penalty import INF, clip
 
 _TINY = 1e-30
-_ROOT_STEPS = 12
+_FEW_COLUMNS, _DEVICE_COLUMNS = 128, 1024  # for which one product beats gathering each size
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Groups:
     """For each column, or None if each stands alone."""
     classes: int
     """Of a lane, if they share their features; else 1."""
+    _together: dict[tuple[Backend, np.dtype], Array] = field(default_factory=dict, init=False)
 
     @lazy
     def _by_size(self) -> tuple[list[tuple[np.ndarray, int]], np.ndarray]:
@@ -41,7 +42,11 @@ class Groups:
         rows, width = a.shape[0] // self.classes, a.shape[1]
         if self.classes > 1:
             a = xp.reshape(xp.sum(xp.reshape(a, (self.classes, rows * width)), 0), (rows, width))
-        if self.labels is not None:
+        if self.labels is not None and width <= (_FEW_COLUMNS if xp.on_host else _DEVICE_COLUMNS):
+            if (key := (xp, a.dtype)) not in self._together:
+                self._together[key] = xp.upload(np.equal.outer(self.labels, self.labels), a.dtype)
+            a = xp.matmul(a, self._together[key])
+        elif self.labels is not None:
             parts, places = self._by_size
             sums = []
             for columns, size in parts:
@@ -176,8 +181,8 @@ class Grouped(Separable):
     """Entries share their group's value and gap among them."""
 
     groups: Groups
-    boxed: bool
-    """Whether some bound is neither zero nor infinite."""
+    root_steps: int
+    """How long the prox searches for a group's norm: 0 if every bound is zero or infinite."""
 
     def magnitudes(self, b: Array) -> Array:
         return self.groups.norms(self.xp, b)
@@ -189,13 +194,13 @@ class Grouped(Separable):
         """`curvature` must be the same throughout a group."""
         xp, h, sums = self.xp, self.h, self.groups.sums
         inward, squares = xp.fuse(_inward)(pull, *h[4:])
-        if not self.boxed:
+        if not self.root_steps:
             return xp.fuse(_shrunk)(inward, sums(xp, squares), curvature, *h)[0]
         (length,) = xp.fuse(_length)(sums(xp, squares), curvature, *h)
         low = self.magnitudes(clip(xp, 0.0 * pull, *h[4:]))
         high = self.magnitudes(clip(xp, pull / (curvature + h[1] * h[3]), *h[4:]))
         length = xp.maximum(xp.minimum(length, high), low)
-        for _ in range(_ROOT_STEPS):
+        for _ in range(self.root_steps):
             b, yielding = xp.fuse(_at_length)(pull, length, curvature, *h)
             length, low, high = xp.fuse(_nearer)(
                 length, low, high, sums(xp, b * b), sums(xp, yielding)

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from afsolvers_backends import Array
+from afsolvers_backends import Array, Backend
 
+from ...samples.local import LocalRows
 from ...samples.matrices import HOST, moved
 from ..fitters import Fitter
 from ..generalized.response import Response
 from ..generalized.samples import Samples
 from ..generalized.walk import Fitted, Walker
-from ..model.design import Design
+from ..model.design import DenseDesign, Design
 from ..model.regression import Regression
 from .folds import Fold
 from .measures import predictors, scores
@@ -47,7 +48,7 @@ class FoldScores:
     ) -> Iterator[tuple[Fitted, Samples, Fitter]]:
         """Each batch, with the test rows in its units."""
         design = self.whole.design
-        fitter = self.fitter_of(design.subset(fold.train_index(design.n)))
+        fitter = self.fitter_of(_gathered(design.subset(fold.train_index(design.n))))
         test = Samples.of(design.subset(fold.test), self.response, fitter.whole.centres)
         for fitted in fitter.fits(models, alphas, l1_ratio, refit=refit, tol=tol):
             yield (
@@ -100,6 +101,23 @@ class FoldScores:
                 means = response.family.mean(HOST, z, response.classes)
                 np.add.at(total, np.ix_(fitted.targets, rows), means)
         return (total / np.where(counts > 0, counts, np.nan)).T
+
+
+def _as_they_are(xp: Backend, *blocks: Array) -> tuple[Array, ...]:
+    return blocks
+
+
+def _gathered(design: Design) -> Design:
+    """Scattered rows in one place, if they fit, since they are read on every iteration."""
+    rows = design.rows if isinstance(design, DenseDesign) else None
+    if (
+        isinstance(rows, LocalRows)
+        and rows.backend.has_float64
+        and isinstance(rows.index, np.ndarray)
+    ):
+        held = rows.prepare(_as_they_are, dtype="f8")
+        return design if held.stages else DenseDesign(held)
+    return design
 
 
 def _moved(fitted: Fitted, test: Samples, relax: np.ndarray) -> Array:
