@@ -25,6 +25,8 @@ sys.path[1:1] = [str(ROOT), str(ROOT / "backends")]
 import numpy as np  # noqa: E402
 from sklearn import decomposition, linear_model  # noqa: E402
 
+import generalized  # noqa: E402
+import generalized_jobs  # noqa: E402
 from afsolvers import EFICA, DeviceError, ElasticNet, ElasticNetCV  # noqa: E402
 from afsolvers.runtime.devices import rates  # noqa: E402
 from afsolvers_backends import best_gpu, get_backend  # noqa: E402
@@ -209,6 +211,16 @@ def himalaya_alphas(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, device: st
     )
 
 
+def other_losses(devices: list[str], scale: float) -> None:
+    for family, k in (("binomial", 500), ("multinomial", 20), ("poisson", 200)):
+        n, p, k = scaled(scale, 50_000, 1000, k)
+        job = generalized_jobs.job(family, n, p, max(k, 3), 0.7, 0.5).down_to(0.02)
+        header(f"{family.capitalize()}, {job.shape}", "time", "mean objective")
+        for device in (*devices, "numpy"):
+            run = partial(generalized.ours, job, device)
+            report(device, run, lambda found, job=job: f"{job.objectives(found).mean():.7g}")
+
+
 def crossover(devices: list[str], scale: float) -> None:
     """What `device="auto"` assumes of each device, and where one overtakes NumPy."""
     header("GFLOP/s in products", "float32", "assumed", "float64", "assumed")
@@ -232,19 +244,23 @@ def crossover(devices: list[str], scale: float) -> None:
     describe_machine(["torch", "cupy-cuda12x", "cupy-cuda13x", "himalaya"])
 
 
-BENCHMARKS = {f.__name__: f for f in (regression, separation, cross_validation, ridge, crossover)}
+BENCHMARKS = {
+    f.__name__: f
+    for f in (regression, separation, cross_validation, ridge, other_losses, crossover)
+}
 TESTS = {
     "backend tests": ["tests/test_conformance.py", "tests/test_devices.py", "tests/test_cupy.py"],
-    "solver tests": ["-k", "not dask", "-m", "device", "tests/ica", "tests/elastic_net"],
+    "solver tests": ["-k", "not dask", "-m", "device", "tests"],
 }
 SECONDS = {
     "backend tests": 45,
-    "regression": 110,
-    "separation": 100,
-    "cross_validation": 70,
-    "ridge": 45,
-    "crossover": 30,
-    "solver tests": 55,
+    "regression": 100,
+    "separation": 90,
+    "cross_validation": 60,
+    "ridge": 40,
+    "other_losses": 50,
+    "crossover": 25,
+    "solver tests": 45,
 }
 """The parts, the most valuable first. Time that one doesn't use passes to the next."""
 
