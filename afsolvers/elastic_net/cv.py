@@ -20,8 +20,9 @@ class ElasticNetCV(Regressor, SearchedModel):
     alphas : int, or array of shape (n_alphas,) or (n_targets, n_alphas)
         The grid, as in `elastic_net_path`. An automatic one is made from all the rows.
     eps : float, optional
-        An automatic grid's last alpha over its first. By default that is 1e-3, or as much less as
-        each target needs to get past its least error.
+        An automatic grid's last alpha over its first. By default that is 1e-3, or for wide data
+        l1_ratio / 100 if that is more; and as much less as each target needs to get past its least
+        error.
     l1_ratio : float or list of floats
         The values to choose from.
     cv : int, splitter, array of shape (n_samples,) or iterable of (train, test)

@@ -1,14 +1,14 @@
 """The ElasticNet estimator."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from afsolvers_backends import Array
+from afsolvers_backends import Array, Backend
 
 from ..runtime.progress import progress
-from ..runtime.threads import limit_threads
+from ..runtime.threads import limit_threads, serial_blas
 from ..samples.checks import all_or_nothing, check_features
 from ..samples.factor import Factor
 from ..samples.frames import naming_columns
@@ -18,12 +18,27 @@ from .base import Regressor
 from .fitters import approach, opened, parse_fit, walker_of, walker_of_sums
 from .grid import alpha_max
 from .model.inputs import Inputs, plan_for
+from .model.options import Options
 from .model.regression import Regression
+from .plan import Plan
 from .results import Results
-from .statistics import as_fields, first_pass, from_fields, pooled, sums_of
+from .statistics import as_fields, first_pass, from_fields, of_stream, pooled, sums_of
 from .walk import solve, walk
 
 _LARGEST_KEPT = 1024  # features up to which `fit` keeps its sums for `partial_fit`
+_SOLVED = "coef_", "intercept_", "dual_gap_", "converged_", "n_iter_", "device_", "_objective"
+
+
+class _Unsolved(NamedTuple):
+    """What solving a stream needs, as it was at the last batch."""
+
+    state: dict[str, Any]
+    """The estimator's, with the coefficients that were last solved for."""
+    inputs: Inputs
+    options: Options
+    alphas: np.ndarray
+    device: Backend
+    plan: Plan
 
 
 class ElasticNet(Regressor):
@@ -112,6 +127,8 @@ class ElasticNet(Regressor):
     [2, 3, 6, 8]
     """
 
+    _unsolved: _Unsolved | None = None
+
     def __init__(
         self,
         alpha: Any = 1.0,
@@ -191,7 +208,7 @@ class ElasticNet(Regressor):
             if not options.is_plain:
                 with opened(inputs, options, self.device) as design:
                     self._walk(inputs, walker_of(design, inputs, options), alphas, self.warm_start)
-                self.n_samples_seen_ = design.n
+                self.n_samples_seen_, self._unsolved = design.n, None
                 return self
             inputs = inputs.less_offset()
             with inputs.opened(self.device) as design:
@@ -200,10 +217,14 @@ class ElasticNet(Regressor):
                 regression = first_pass(design, options, plan, alphas, self.l1_ratio, cold)
                 self._solve(inputs, regression, alphas, self.warm_start)
             self._sums = sums_of(regression) if design.p <= _LARGEST_KEPT else None
+            self.n_samples_seen_, self._unsolved = design.n, None
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Add a batch of any size. The model is then that of one `fit` on all rows so far."""
+        """Add a batch of any size. The model is then that of one `fit` on all rows so far.
+
+        After the first batch, it is solved only when it is next used or stored.
+        """
         if self._family() != "gaussian":
             raise ValueError(
                 f"partial_fit needs sums that stand for the rows, and the {self.family} loss has "
@@ -222,31 +243,59 @@ class ElasticNet(Regressor):
             check_features(self, X, inputs.x, reset=first)
             earlier, seen = (None, 0) if first else (self._earlier(inputs), self.n_samples_seen_)
             if not first:
-                dtype = np.promote_types(inputs.dtype, self.coef_.dtype)
+                last = self._unsolved.inputs if self._unsolved else None
+                dtype = np.promote_types(inputs.dtype, last.dtype if last else self.coef_.dtype)
+                one_target = last.one_target if last else self.coef_.ndim == 1
                 names = self._target_names or inputs.targets
-                inputs = replace(
-                    inputs, one_target=self.coef_.ndim == 1, dtype=dtype, targets=names
-                )
+                inputs = replace(inputs, one_target=one_target, dtype=dtype, targets=names)
             options, alphas = parse_fit(vars(self), inputs, "gaussian", self.alpha)
             shared = options if options.is_plain else options.plain()
             with inputs.opened(self.device) as design:
                 plan = plan_for(design, shared, 1, self._has_no_l1(alphas), seen + design.n)
-                regression = pooled(
-                    earlier, design, shared, plan, np.resize(alphas, design.k), self.l1_ratio
-                )
-                if options.is_plain:
-                    self._solve(inputs, regression, alphas, True)
-                else:
-                    self._walk(inputs, walker_of_sums(regression, inputs, options), alphas, True)
-            self._sums, self.n_samples_seen_ = (
-                regression.known_factor or regression.moments,
-                regression.n,
+                each = np.resize(alphas, design.k)
+                self._sums = pooled(earlier, design, shared, plan, each, self.l1_ratio)
+            self.n_samples_seen_, self._streamed, self._target_names = (
+                plan.job.n,
+                True,
+                inputs.targets,
             )
-            self._streamed, self._target_names = True, inputs.targets
+            self._put_off(inputs, options, alphas, design.backend, plan)
+            if first or not options.is_plain:
+                self._catch_up()
         return self
 
+    def _put_off(self, inputs: Inputs, options: Options, *job: Any) -> None:
+        """Take the results away, so that reading one of them solves for them all."""
+        state = (self._unsolved.state if self._unsolved else {}) | vars(self) | {"_unsolved": None}
+        if options.is_plain:  # only the batch's widths are of further use
+            x, y = (np.empty((0, a.shape[1])) for a in (inputs.x, inputs.y))
+            inputs = replace(inputs, x=x, y=y, w=None)
+        self._unsolved = _Unsolved(state, inputs, options, *job)
+        for name in _SOLVED:
+            vars(self).pop(name, None)
+
+    def _catch_up(self) -> None:
+        if (unsolved := self._unsolved) is None:
+            return
+        state, inputs, options, alphas, device, plan = unsolved
+        vars(then := object.__new__(type(self))).update(state)
+        with limit_threads(then.n_jobs), device.activate(), serial_blas(device.on_host):
+            shared = options if options.is_plain else options.plain()
+            regression = of_stream(state["_sums"], device, shared, plan)
+            if options.is_plain:
+                then._solve(inputs, regression, alphas, True)
+            else:
+                then._walk(inputs, walker_of_sums(regression, inputs, options), alphas, True)
+        vars(self).update({name: getattr(then, name) for name in _SOLVED} | vars(self))
+        self._unsolved = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _SOLVED:
+            self._catch_up()
+        return object.__getattribute__(self, name)
+
     def _has_no_l1(self, alphas: np.ndarray) -> bool:
-        return self.l1_ratio == 0 or not alphas.any()
+        return self.l1_ratio == 0 or not np.count_nonzero(alphas)
 
     def _earlier(self, inputs: Inputs) -> Moments | Factor:
         if self._sums is None:
@@ -293,10 +342,10 @@ class ElasticNet(Regressor):
                 results.add(lanes, found)
                 tick(count)
         self._store(inputs, regression.options, results, alphas, self.l1_ratio)
-        self.n_samples_seen_ = regression.n
 
     def __getstate__(self) -> dict[str, Any]:
         """The sums can give rows away, so only a stream, which needs them, stores them."""
+        self._catch_up()
         state = super().__getstate__()
         if state.get("_sums") is not None:
             state["_sums"] = as_fields(state["_sums"]) if self._streamed else None

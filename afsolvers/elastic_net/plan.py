@@ -26,6 +26,8 @@ SPARSE_SWEEPS = 150
 """Sweeps over sparse columns after which a Gram matrix and its stronger solvers are worth it."""
 SWEEPS_TO_POLISH = 600
 """Descent on columns goes on to full precision if a sweep reads `exact_size` cubed over this."""
+STEPS_A_ROUND = 16
+"""Steps of a path that share a working set, and a pass."""
 GOOD_COMPANY = 32
 """Lanes that make a pass efficient."""
 WORTH_A_THREAD = 3e6
@@ -41,7 +43,6 @@ _REMOTE_FEATURES, _REMOTE_LANES = 1024, 64  # for wide data whose passes are dea
 _POOLED = 1 << 22  # numbers in a thread's pools
 _A_ROUND = 3e6  # multiply-adds that take as long as the interpreter does for a round
 _CHEAP_SET = 300  # features
-_CHEAP_PASS = 500_000  # entries
 _WIDE = 2  # features a sample beyond which two products with X beat one with X'X
 _COPIES = 6  # of the Gram matrix or the samples on a device: scaled, float32, decomposed
 _ARRAYS_A_LANE = 32  # that an iteration and its certificate hold
@@ -243,11 +244,6 @@ def descent_allowance(p: int, lanes: int, has_spectrum: bool) -> float:
 def least_room(n: int, p: int, has_columns: bool) -> int:
     """The size of a working set that takes about as long to solve as a pass takes to check."""
     return 32 + has_columns * int(max(1.5 * p**0.5, min((_A_ROUND / n) ** 0.5, 2 * n)))
-
-
-def steps_a_round(job: Job, steps: int, targets: int) -> int:
-    """How many steps of a path share a working set, and a pass."""
-    return min(steps, 8 if job.entries * targets > _CHEAP_PASS else 16)
 
 
 def pooled_targets(n: int, p: int) -> int:

@@ -16,7 +16,7 @@ _FLOAT32_RANGE = 1e30
 
 def allowed_gaps(regression: Regression, lanes: Lanes, found: Solution) -> np.ndarray:
     """`tol` times the objectives, plus the last digit of what a perfect fit takes away."""
-    level = regression.moments.weight * (4 * EPS * regression.centres.y[lanes.targets]) ** 2
+    level = regression.moments.weight * 16 * EPS**2 * np.square(regression.centres.y[lanes.targets])
     return regression.options.tol * found.objectives + (0.5 * EPS * lanes.yy + level)[:, None]
 
 
@@ -54,7 +54,7 @@ class Results:
 
     def add(self, lanes: Lanes, found: Solution) -> None:
         regression, xp, shape = self.regression, found.xp, found.gaps.shape
-        x_centre, y_centre = regression.centres.x, regression.centres.y[lanes.targets, None]
+        x_centre, y_centre = regression.centres.x, regression.centres.y[lanes.targets][:, None]
         weight, allowed = regression.moments.weight, allowed_gaps(regression, lanes, found)
         centres = as_column(xp, x_centre)
         sums = xp.matmul(found.coefs, centres), xp.matmul(xp.abs(found.coefs), xp.abs(centres))

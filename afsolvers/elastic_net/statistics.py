@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from afsolvers_backends import Backend
+
 from ..samples.factor import Factor
 from ..samples.matrices import HOST
 from ..samples.moments import Moments
@@ -80,24 +82,29 @@ def pooled(
     plan: Plan,
     alphas: np.ndarray,
     l1_ratio: float,
-) -> Regression:
+) -> Moments | Factor:
     """All rows of a stream: as moments, or as a factor from when those would no longer do."""
-    xp, n = design.backend if plan.resident else HOST, plan.job.n
     if isinstance(earlier, Factor):
         before: Factor | None = earlier
         origin = earlier.x_mean, earlier.y_mean
     else:
         sums = statistics(design, plan)
-        sums = sums if earlier is None else earlier.on(xp) + sums
-        regression = Regression(design.backend, plan, options, sums, n, None)
+        sums = sums if earlier is None else earlier.on(sums.xp) + sums
+        regression = of_stream(sums, design.backend, options, plan)
         if not _needs_factor(regression, alphas, l1_ratio).any() and regression.redundancy is None:
-            return regression
+            return sums
         before = None if earlier is None else Factor.of_moments(earlier.on(HOST))
         origin = sums.x_mean, sums.y_mean
     factor = design.factor(origin)
     factor = factor if before is None else before.seen_from(*origin) + factor
-    factor = factor.seen_from(-origin[0], -origin[1])
-    return Regression(design.backend, plan, options, factor.moments().on(xp), n, None, factor)
+    return factor.seen_from(-origin[0], -origin[1])
+
+
+def of_stream(sums: Moments | Factor, device: Backend, options: Options, plan: Plan) -> Regression:
+    if isinstance(sums, Moments):
+        return Regression(device, plan, options, sums, plan.job.n, None)
+    moments = sums.moments().on(device if plan.resident else HOST)
+    return Regression(device, plan, options, moments, plan.job.n, None, sums)
 
 
 def sums_of(regression: Regression) -> Moments | Factor | None:

@@ -66,8 +66,8 @@ def conditioning(regression: Regression, lanes: Lanes) -> tuple[Gram, np.ndarray
     delicate; and the lanes that only a QR factor can solve."""
     gram, penalty = regression.gram, regression.gram.penalty
     nowhere, (least, most) = np.zeros(lanes.a1.shape, bool), gram.delicate_below
-    y_norms = np.sqrt(lanes.yy)[:, None]
-    weak = (lanes.a2 <= most[1]) & (lanes.a1 <= most[0] * y_norms)
+    if np.count_nonzero(weak := lanes.a2 <= most[1]):
+        weak &= lanes.a1 <= most[0] * (y_norms := np.sqrt(lanes.yy)[:, None])
     if np.count_nonzero(weak):
         a1 = (lanes.a1 / np.maximum(y_norms, 1e-150))[weak].min()
         if curvature := regression.curvature(gram.delicate(a1, lanes.a2[weak].min())):

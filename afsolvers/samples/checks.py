@@ -10,6 +10,8 @@ from sklearn.utils.validation import validate_data
 
 from .frames import header
 
+_REALS, _INTEGERS, _PLAIN = float | int | Real, int | Integral, str | bool | np.bool_ | None
+
 
 def check_features(estimator: Any, data: Any, matrix: Any, *, reset: bool) -> None:
     """Record or verify `n_features_in_` and `feature_names_in_`, as scikit-learn does."""
@@ -37,17 +39,17 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
 
 def check_number(name: str, value: Any, holds: Callable[[Any], bool], wanted: str) -> None:
     """Require a real number for which `holds` is true; `wanted` says that in words."""
-    if not isinstance(value, float | int | Real) or not holds(value):
+    if not isinstance(value, _REALS) or not holds(value):
         raise ValueError(f"{name} must be {wanted}, got {value!r}.")
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
     """Require an integer of at least `least`."""
-    if not isinstance(value, int | Integral) or int(value) < least:
+    if not isinstance(value, _INTEGERS) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Require one of `choices`."""
-    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+    if not isinstance(value, _PLAIN) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")

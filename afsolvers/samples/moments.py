@@ -221,18 +221,19 @@ def _products(xp: Backend, *arguments: Array) -> list[Array]:
 
 def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
     """Few, unweighted rows on the host, where the number of calls is all that counts."""
-    p, blocks = rows.widths[0], next(rows.blocks(np.float64, rows.n))
-    z = np.concatenate([block for block in blocks if block is not None], 1)
-    first = z[0].copy()
+    p, blocks = rows.widths[0], next(rows.blocks(None, rows.n))
+    z = np.empty((sum(rows.widths), rows.n))  # columns as rows, which NumPy's loops prefer
+    np.concatenate([block.T for block in blocks if block is not None], 0, z)
+    first = z[:, :1].copy()
     z -= first
-    step = np.dot(np.full(rows.n, 1 / rows.n), z)
+    step = z.dot(np.ones((rows.n, 1))) / rows.n
     z -= step
-    x, y, mean = z[:, :p], z[:, p:], first + step
-    if diagonal or y.shape[1] > p:
-        xx = np.einsum("ij,ij->j", x, x) if diagonal else x.T @ x
-        sums = xx, x.T @ y, np.einsum("ij,ij->j", y, y)
+    x, y, mean = z[:p], z[p:], (first + step)[:, 0]
+    if diagonal or len(y) > p:
+        xx = np.einsum("ij,ij->i", x, x) if diagonal else x @ x.T
+        sums = xx, x @ y.T, np.einsum("ij,ij->i", y, y)
     else:
-        whole = np.dot(z.T, z)
+        whole = z.dot(z.T)
         sums = whole[:p, :p].copy(), whole[:p, p:], whole.diagonal()[p:]
     return Moments(float(rows.n), mean[:p], mean[p:], *sums, summation_error(rows.n, 1))
 

@@ -16,12 +16,13 @@ from ..model.design import DenseDesign
 from ..model.gram import Gram
 from ..model.lanes import ALL, Controls, Lanes, Solution
 from ..model.regression import Regression
-from ..plan import LARGEST_GRAM, SPARSE_SWEEPS, least_room, pooled_targets, steps_a_round
+from ..plan import LARGEST_GRAM, SPARSE_SWEEPS, STEPS_A_ROUND, least_room, pooled_targets
 from .descent import judged, over_targets
 from .pool import Pool
 from .subproblem import solve_on, sweep_columns
 
-_MARGIN = 0.8  # features whose pull is this near their threshold are worth including
+_MARGIN = 0.9  # features whose pull is this near their threshold are worth including
+_GROWTH, _SPARE = 0.6, 1.3  # new features, for each in use and for each that wants in
 _ROUGH = 1e-2
 
 
@@ -95,7 +96,7 @@ class _Search:
         pull[self.used] = 0
         others = (pull > _MARGIN * a1).nonzero()[0]
         eager = int(np.count_nonzero(pull[others] > a1))
-        room = min(int(max(least, len(self.used)) * self.growth), 2 * eager + 32)
+        room = int(min(max(least, _GROWTH * len(self.used)) * self.growth, _SPARE * eager + 32))
         if len(others) > room:
             others = others[pull[others].argpartition(-room)[-room:]]
         chosen[others if len(others) + len(self.used) else 0] = True
@@ -200,10 +201,7 @@ def _follow(
         rows, used = slice(i, i + 1) if k > 1 else ALL, lanes.start[i].nonzero()[0]
         state = controls.tol, int(first[i]), pull, pools[i], used, used, out
         searches.append(_Search(lanes[rows], out.rows(rows), *state))
-    window, room = (
-        steps_a_round(regression.plan.job, steps, k),
-        least_room(design.n, design.p, design.has_columns),
-    )
+    window, room = min(steps, STEPS_A_ROUND), least_room(design.n, design.p, design.has_columns)
     while (searches := [s for s in searches if s.step < steps]) and not stop_flag()[0]:
         ahead = [search.ahead(window) for search in searches]
         sets, early = zip(

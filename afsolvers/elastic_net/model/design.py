@@ -20,6 +20,7 @@ from .family import GAUSSIAN
 
 _ROUGH_SHARE = 0.02  # of a typical product, which the error of a rough one may reach
 _ROUGH_RANGE = 1e12  # of the columns' lengths, for float32 neither to overflow nor to underflow
+_LARGEST_TURNED = HOST_CACHE // 4  # bytes; each fold may have a copy
 _FIRST = np.zeros(1, np.intp)
 _GATHER_COST = 48  # gathering a column costs about as much as multiplying by this many
 
@@ -143,6 +144,7 @@ class DenseDesign:
     """Samples behind `Rows`: in memory, mapped, on a device or on a cluster."""
 
     is_sparse = False
+    _gathered = 0
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.backend, self.n = rows, rows.backend, rows.n
@@ -176,10 +178,21 @@ class DenseDesign:
     def gather(self, columns: np.ndarray, centres: Centres, out: np.ndarray) -> None:
         """Write some columns, centred and times the roots of the weights, as the rows of `out`."""
         assert isinstance(self.rows, LocalRows)
-        if len(columns):
+        self._gathered += len(columns)
+        if self._gathered > self.p // 2 and 8 * self.entries <= _LARGEST_TURNED:
+            np.subtract(self._turned.take(columns, 0), centres.x[columns, None], out)
+        elif len(columns):
             np.subtract(self.rows.host_columns(0, columns).T, centres.x[columns, None], out)
-            if self._roots is not None:
-                out *= self._roots
+        if self._roots is not None:
+            out *= self._roots
+
+    @lazy
+    def _turned(self) -> np.ndarray:
+        """X's columns as rows, for when gathering them has cost as much as this copy does."""
+        assert isinstance(self.rows, LocalRows)
+        rows = self.rows.on_host()
+        (x,) = next(replace(rows, arrays=rows.arrays[:1]).blocks(None, self.n))
+        return np.ascontiguousarray(x.T)
 
     def weighted_targets(self, targets: np.ndarray, centres: Centres) -> np.ndarray:
         """Centred targets times the roots of the weights, one a row."""

@@ -124,15 +124,14 @@ class Gram:
     @lazy
     def delicate_below(self) -> tuple[list[float], list[float]]:
         """a1 / |y| and a2 below which all penalized features are delicate; and at least one."""
-        table = self.table
-        if len(self.penalty.penalized) < table.shape[1]:
-            table = table[:, self.penalty.penalized]
-        if not table.size:
+        penalty, norms = self.penalty, self.norms
+        if not len(live := penalty.penalized):
             return [-1.0, -1.0], [-1.0, -1.0]
-        limits = table[4] / table[:2]
-        limits[1] *= table[4]
-        (a, b), (c, d) = limits.min(1).tolist(), limits.max(1).tolist()
-        return [DELICATE_L1 * a, DELICATE_L2 * b], [DELICATE_L1 * c, DELICATE_L2 * d]
+        if len(live) < len(norms):
+            penalty, norms = penalty.of(live), norms[live]
+        l1, l2 = norms / penalty.w1, norms * norms / penalty.w2
+        least = [DELICATE_L1 * l1.item(l1.argmin()), DELICATE_L2 * l2.item(l2.argmin())]
+        return least, [DELICATE_L1 * l1.item(l1.argmax()), DELICATE_L2 * l2.item(l2.argmax())]
 
     def delicate(self, a1_over_y: float, a2: float) -> np.ndarray:
         """The indices of the features that are delicate at these strengths."""

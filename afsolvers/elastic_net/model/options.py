@@ -224,7 +224,10 @@ def _by_name(name: str, labelled: Any, item: str, names: list[Any] | None) -> li
 
 
 def check_alphas(name: str, alphas: np.ndarray) -> np.ndarray:
-    if not (0 < np.count_nonzero((alphas >= 0) & (alphas < np.inf)) == alphas.size):
+    flat = alphas.ravel()
+    if not (
+        flat.size and flat[flat.argmin()] >= 0 and flat[flat.argmax()] < np.inf
+    ):  # they find NaN
         raise ValueError(f"{name} must be finite and at least 0, got {alphas}.")
     return alphas
 

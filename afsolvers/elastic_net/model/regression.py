@@ -109,12 +109,12 @@ class Regression:
         idle = self._constant if options.fit_intercept else squares <= 0
         if np.count_nonzero(idle):
             penalty, squares = penalty.fixing(idle), np.where(squares > 0, squares, 1)
-        gram = Gram(m.xp, penalty, np.sqrt(squares), m.rounding)
+        matrix = samples = None
         if m.is_square:
-            return replace(gram, matrix=np.ascontiguousarray(m.xx) if m.xp.on_host else m.xx)
-        if self.plan.form == "samples" and isinstance(self.design, DenseDesign):
-            return replace(gram, samples=self.design.held(m.xp, self.centres))
-        return gram
+            matrix = np.ascontiguousarray(m.xx) if m.xp.on_host else m.xx
+        elif self.plan.form == "samples" and isinstance(self.design, DenseDesign):
+            samples = self.design.held(m.xp, self.centres)
+        return Gram(m.xp, penalty, np.sqrt(squares), m.rounding, matrix, samples)
 
     @lazy
     def redundancy(self) -> Redundancy | None:

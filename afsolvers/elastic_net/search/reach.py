@@ -12,8 +12,8 @@ from ..model.gram import TRUSTED, cholesky
 from ..model.regression import Regression
 from .errors import Errors
 
-DECADES = 3
-"""The least that a grid spans."""
+_USUAL_END = 1e-3  # of a grid, over its start
+_WIDE_END = 1e-2  # times l1_ratio: further down, wide fits mostly interpolate, and are the dearest
 _PROBES = 10.0 ** -np.arange(0.5, 2.1, 0.5)  # below the last alpha tried, in a round
 _MOST_ROUNDS, _PROBE_TOL = 9, 3e-5
 _TIE = 1e-4  # errors within this share of the least are as good
@@ -138,7 +138,8 @@ def search(
 ) -> tuple[np.ndarray, ...]:
     """Automatic grids (targets, steps) from `top`, with the errors and shortfalls on them."""
     whole = errors.whole
-    each, usual = np.arange(len(top)), top / 10**DECADES
+    is_wide = len(whole.gram.penalty.penalized) >= whole.n
+    each, usual = np.arange(len(top)), top * max(_USUAL_END, is_wide * l1_ratio * _WIDE_END)
     grids = geometric(top, usual, steps)
     if steps < 3:
         return grids, *errors(each, grids, l1_ratio)
@@ -147,7 +148,7 @@ def search(
         scouts = np.tile(_scouts(whole, top[0], depth), (len(each), 1))
         best, _ = _descend(errors, l1_ratio, depth, scouts, errors(each, scouts, l1_ratio)[0])
         top = np.maximum(top, 10 * best)
-        grids = geometric(top, np.minimum(top / 10**DECADES, _beyond(top, best, steps)), steps)
+        grids = geometric(top, np.minimum(top * _USUAL_END, _beyond(top, best, steps)), steps)
         return grids, *errors(each, grids, l1_ratio)
     found, missed = errors(each, grids, l1_ratio)
     best, last = _descend(errors, l1_ratio, depth, grids, found)

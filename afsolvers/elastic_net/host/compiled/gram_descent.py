@@ -115,8 +115,10 @@ def _sweeps(
             norm = table[NORM, j]
             own = norm * norm * _DAMPING
             pull = g[j] + correction[j] * (norm * unit) + own * x[j]
-            curvature = own + a2 * table[L2, j]
-            new = shrink(pull, a1 * table[L1, j], curvature, table[LOWER, j], table[UPPER, j])
+            give = 1 / (own + a2 * table[L2, j])  # this division needn't wait for the last update
+            new = shrink(
+                pull * give, a1 * table[L1, j] * give, 1.0, table[LOWER, j], table[UPPER, j]
+            )
             change = (new - x[j]) * norm
             x[j] = history[phase + 1, j] = new
             if change:
