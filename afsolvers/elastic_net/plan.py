@@ -145,7 +145,8 @@ class Plan:
     def __str__(self) -> str:
         form = {"gram": "a Gram matrix", "samples": "the samples", "columns": "working sets"}
         method = "direct" if self.job.is_direct else self.method
-        return f"{method} on {form[self.form]}, kept on the {('host', 'device')[self.resident]}"
+        way = "conjugate gradients" if self.conjugate_steps else f"{method} on {form[self.form]}"
+        return f"{way}, kept on the {('host', 'device')[self.resident]}"
 
 
 @lru_cache(64)

@@ -13,11 +13,11 @@ from ..runtime.lazy import lazy
 from ..runtime.memory import device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
 from .local import LocalRows
-from .matrices import EPS, HOST, diagonal_of, moved
+from .matrices import EPS, HOST, diagonal_of, moved, product
 from .rows import Rows
 
 _PILOT_ROWS = 12
-_SMALL = 1 << 16
+_SMALL, _NARROW = 3 << 17, 32
 _NEAR = 4  # deviations: a mean within this of a point costs sums about that point few digits
 _TINY = 1e-290
 
@@ -220,27 +220,31 @@ def _products(xp: Backend, *arguments: Array) -> list[Array]:
 
 
 def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
-    """Few, unweighted rows on the host, where the number of calls is all that counts."""
-    p, blocks = rows.widths[0], next(rows.blocks(None, rows.n))
-    z = np.empty((sum(rows.widths), rows.n))  # columns as rows, which NumPy's loops prefer
-    np.concatenate([block.T for block in blocks if block is not None], 0, z)
-    first = z[:, :1].copy()
+    """Few rows on the host, where the number of calls is all that counts."""
+    (p, k), (x, y, w) = (*rows.widths, 0)[:2], (*next(rows.blocks(None, rows.n)), None, None)[:3]
+    # NumPy's loops like a long inner axis, and a copy likes its source's order.
+    z = np.empty((rows.n, p + k), order="F" if p < _NARROW or x.flags.f_contiguous else "C")
+    np.concatenate([x] if y is None else [x, y], 1, z)
+    first = z[0 if w is None else w.argmax()].copy()
     z -= first
-    step = z.dot(np.ones((rows.n, 1))) / rows.n
+    weight = float(rows.n if w is None else w.sum())
+    step = (np.ones(rows.n) if w is None else w[:, 0]).dot(z) / (weight or 1)
     z -= step
-    x, y, mean = z[:p], z[p:], (first + step)[:, 0]
-    if diagonal or len(y) > p:
-        xx = np.einsum("ij,ij->i", x, x) if diagonal else x @ x.T
-        sums = xx, x @ y.T, np.einsum("ij,ij->i", y, y)
+    if w is not None:
+        z *= np.sqrt(w)
+    x, y, mean = z[:, :p], z[:, p:], first + step
+    if diagonal or k > p:
+        xx = np.einsum("ij,ij->j", x, x) if diagonal else x.T @ x
+        sums = xx, x.T @ y, np.einsum("ij,ij->j", y, y)
     else:
-        whole = z.dot(z.T)
+        whole = product(HOST, z, z, ta=True)
         sums = whole[:p, :p].copy(), whole[:p, p:], whole.diagonal()[p:]
-    return Moments(float(rows.n), mean[:p], mean[p:], *sums, summation_error(rows.n, 1))
+    return Moments(weight, mean[:p], mean[p:], *sums, summation_error(rows.n, 1))
 
 
 def _local_moments(rows: LocalRows, diagonal: bool, cross: bool, resident: bool) -> Moments:
     p, k, weighted = (*rows.widths, 0, 0)[:3]
-    if rows.backend.on_host and rows.n * (p + k) <= _SMALL and not weighted:
+    if rows.backend.on_host and rows.n * (p + k) <= _SMALL:
         return _at_once(rows, diagonal)
     xp, add = (rows.backend, rows.accumulate) if resident else (HOST, None)
     budget = 0 if rows.backend.on_host or resident else device_budget(rows.backend)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from afsolvers import ElasticNet
-from afsolvers.elastic_net.plan import Job, Machine, make_plan
+from afsolvers.elastic_net.plan import Job, Machine, is_crowded, make_plan
 from regression import correlated
 
 CPU = Machine(False, True, 16e9, 2e11, 2e10, 1e-6)
@@ -19,14 +19,24 @@ def job(n, p, k=1, steps=1, density=1.0, **facts):
     return Job(n, p, k, steps, int(density * n * p), is_sparse=density < 1, **facts)
 
 
+DIRECT_ON_GRAM = "direct on a Gram matrix, kept on the host"
 TABLE = [
     (job(500, 20), CPU, "descent on a Gram matrix, kept on the host"),
     (job(10_000, 500, 500), CPU, "descent on a Gram matrix, kept on the host"),
     (job(10_000, 1000, 1, 100), CPU, "descent on a Gram matrix, kept on the host"),
     (job(500, 20_000), CPU, "descent on working sets, kept on the host"),
     (job(20_000, 50_000, density=0.002), CPU, "descent on working sets, kept on the host"),
-    (job(3000, 800, 1000, is_direct=True), CPU, "direct on a Gram matrix, kept on the host"),
+    (job(3000, 800, 1000, is_direct=True), CPU, DIRECT_ON_GRAM),
     (job(600, 3000, 2000, is_direct=True), CPU, "direct on the samples, kept on the host"),
+    (
+        job(30_000, 1950, density=0.005, is_direct=True),
+        CPU,
+        "conjugate gradients, kept on the host",
+    ),
+    (job(2000, 9000, density=0.01, is_direct=True), CPU, "conjugate gradients, kept on the host"),
+    (job(30_000, 100, density=0.05, is_direct=True), CPU, DIRECT_ON_GRAM),
+    (job(30_000, 1950, 500, density=0.005, is_direct=True), CPU, DIRECT_ON_GRAM),
+    (job(30_000, 1950, 1, 20, density=0.005, is_direct=True), CPU, DIRECT_ON_GRAM),
     (job(30, 3000, is_stream=True), CPU, "descent on a Gram matrix, kept on the host"),
     (job(500, 20, solver="admm"), CPU, "admm on a Gram matrix, kept on the device"),
     (job(100_000, 4000, 4000), GPU, "proximal on a Gram matrix, kept on the device"),
@@ -43,6 +53,14 @@ TABLE = [
 @pytest.mark.parametrize(("job", "machine", "expected"), TABLE)
 def test_the_table(job, machine, expected):
     assert str(make_plan(job, machine)) == expected
+
+
+@pytest.mark.parametrize(
+    ("n", "size", "used", "expected"),
+    [(50, 250, 200, False), (50, 400, 40, False), (50, 400, 60, True), (50, 500, 10, True)],
+)
+def test_which_working_sets_need_no_gram_matrix(n, size, used, expected):
+    assert is_crowded(n, size, np.arange(size)[None] < used) is expected
 
 
 def test_a_batch_never_outgrows_the_device(rng):
