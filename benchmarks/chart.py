@@ -10,7 +10,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 table = (DOCS / "benchmarks.md").read_text(encoding="utf-8").split("\n## ")[1]
 rows = re.findall(r"^\| ([^|]+) \|.*?\| (over )?([\d.]+)x \|", table, re.M)[::-1]
 ax = plt.subplots(figsize=(7, 0.27 * len(rows) + 0.9), layout="constrained")[1]
-colours = ["C1" if name.startswith("EFICA") else "C0" for name, _, _ in rows]
+colours = ["C0" if float(ratio) >= 1 else "C3" for _, _, ratio in rows]
 bars = ax.barh([r[0] for r in rows], [float(r[2]) - 1 for r in rows], left=1, color=colours)
 ax.bar_label(bars, [f"{over}{ratio}x" for _, over, ratio in rows], padding=3, fontsize="small")
 ax.set(xscale="log", xlabel="times as fast as the fastest peer, on two CPU cores")

@@ -24,7 +24,7 @@ from regression_jobs import Job
 COLUMNS = "job", "samples x features x targets", "ours", "fastest peer", "ratio", "floor", "memory"
 NONE = "none in"
 Race = Callable[[float], dict[str, float]]
-LONGEST, HOPELESS = 14.0, 30  # a peer gets so many seconds, and in the sweep so many times ours
+LONGEST, HOPELESS = 14.0, 15  # a peer gets so many seconds, and in the sweep so many times ours
 
 
 def fit(job: Job, device: str, **options: Any) -> np.ndarray:
@@ -149,17 +149,21 @@ class Report:
         self.line(name, "12,000 x 2,000 x 800", partial(model.fit, X, Y), lambda _: peers, least)
 
     def methods(self) -> None:
-        header("call", "samples x features x targets", "ours", "scikit-learn")
-        for n, p, k in ((500, 20, 1), (100_000, 300, 1), (10_000, 500, 500)):
-            job = Job.of(*jobs.autoregressive(n, p, k, 0.5), 0.5, 0.1)
+        header("shape", "predict", "scikit-learn's", "fit", "partial_fit in 31 batches")
+        for n, p, k in ((100_000, 300, 1), (10_000, 500, 500)):
+            job = Job.of(*jobs.autoregressive(n, p, k, 0.7), 0.5, 5e-3)
             ours = ElasticNet(job.alphas[0], device=self.device).fit(job.X, job.Y)
             theirs = linear_model.ElasticNet(job.alphas[0], precompute=True).fit(job.X, job.Y)
-            times = (best_time(partial(m.predict, job.X), 0.5)[0] for m in (ours, theirs))
-            row("predict", job.shape, *map(seconds, times))
-            stream = ElasticNet(job.alphas[0], device=self.device).partial_fit(job.X, job.Y)
-            batch = job.X[: n // 10], job.Y[: n // 10]
-            took = best_time(partial(stream.partial_fit, *batch), 0.5)[0]
-            row("partial_fit, a tenth of the rows", job.shape, seconds(took), "-")
+            runs = [partial(model.predict, job.X) for model in (ours, theirs)]
+            runs += [partial(each, job, self.device) for each in (fit, _streamed)]
+            row(job.shape, *(seconds(best_time(run, 0.5)[0]) for run in runs))
+
+
+def _streamed(job: Job, device: str) -> np.ndarray:
+    model = ElasticNet(job.alphas[0], device=device)
+    for batch in zip(np.array_split(job.X, 31), np.array_split(job.Y, 31), strict=True):
+        model.partial_fit(*batch)
+    return model.coef_
 
 
 def _himalaya(n: int, p: int, alphas: np.ndarray) -> dict[str, Any]:
@@ -178,11 +182,13 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {parts} or of the table's jobs")
     parser.add_argument("--device", default="auto", help=f"one of {afsolvers.devices()}")
     parser.add_argument("--alone", action="store_true", help="run no peers")
+    parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--cases", type=int, default=45, help="in the sweep")
     parser.add_argument("--data", type=Path, default=jobs.ROOT.parent / "shared" / "data")
     args = parser.parse_args()
     asked, report = args.parts or parts, Report(args.device, not args.alone)
+    report.peers = {name: peer for name, peer in report.peers.items() if name not in args.without}
     warnings.filterwarnings("ignore", category=linalg.LinAlgWarning)
     warnings.filterwarnings("ignore", "For .* the best alpha is the smallest")
     describe_machine(["skglm", "celer", "himalaya"])

@@ -1,4 +1,4 @@
-"""Time and peak memory at 1x and 10x each size, and start-up: python benchmarks/scaling.py"""
+"""Time and memory at 1x and 10x each size, and start-up: python benchmarks/scaling.py [PART]"""
 
 import os
 import subprocess
@@ -15,12 +15,13 @@ from regression_jobs import autoregressive
 FIRST_FIT = """
 import time
 start = time.perf_counter()
-import numpy as np, sklearn.base, sklearn.model_selection, numba
+import numpy as np, scipy.sparse, sklearn.base, sklearn.model_selection, numba
 others = time.perf_counter()
 import afsolvers
 imported = time.perf_counter()
 X = np.random.default_rng(0).laplace(size=(2000, 8))
-afsolvers.{}().fit(X, 3 * X[:, 0])
+X, y = {1}, 3 * X[:, 0]
+afsolvers.{0}().fit(X, y)
 print(others - start, imported - others, time.perf_counter() - imported)
 """
 
@@ -62,9 +63,13 @@ def start_up() -> None:
     header(
         "first fit", "importing dependencies", "importing afsolvers", "after installing", "later"
     )
-    for name in ("ElasticNet", "EFICA"):
+    for name, model, X in (
+        ("ElasticNet", "ElasticNet", "X"),
+        ("ElasticNet, sparse", "ElasticNet", "scipy.sparse.csr_array(X)"),
+        ("EFICA", "EFICA", "X"),
+    ):
         with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, "-c", FIRST_FIT.format(name)]
+            command = [sys.executable, "-c", FIRST_FIT.format(model, X)]
             environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             cold, warm = (subprocess.check_output(command, env=environment).split() for _ in "12")
         row(name, *(seconds(float(value)) for value in (*warm[:2], cold[2], warm[2])))
@@ -72,5 +77,5 @@ def start_up() -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    growth()
-    start_up()
+    for part in sys.argv[1:] or ["growth", "start-up"]:
+        {"growth": growth, "start-up": start_up}[part]()

@@ -169,7 +169,8 @@ def solved(
             results.coefs if 2 * len(used) > len(penalty.w1) else results.coefs[..., used]
         )
         w1, w2 = (w if len(w) == sizes.shape[2] else w[used] for w in (penalty.w1, penalty.w2))
-        cost = l1_ratio * (sizes @ w1) + (1 - l1_ratio) / 2 * (np.square(sizes, sizes) @ w2)
+        squares = np.einsum("ksp,ksp,p->ks", sizes, sizes, w2)  # in float64, lest they overflow
+        cost = l1_ratio * (sizes @ w1) + (1 - l1_ratio) / 2 * squares
         return _explained(objectives - whole.strength * alphas * cost, whole.centred.yy / 2)
 
     return results, explained
