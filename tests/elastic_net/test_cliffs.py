@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
 from afsolvers.elastic_net import estimator, methods
+from afsolvers.elastic_net.host import working_set
 from afsolvers.elastic_net.model import sparse_design
 from regression import Objective, assert_optimal, correlated
 
@@ -61,6 +62,33 @@ def test_sparse_ridge_needs_only_products(rng, without_qr, monkeypatch, kind):
     monkeypatch.setattr(methods, "solve_by_working_sets", None)
     model = ElasticNet(l1_ratio=0, device="numpy", **options).fit(X, Y, w)
     assert_ridge_is_certified(model, X, Y, w, **options)
+
+
+def test_conjugate_gradients_pass_over_an_empty_unpenalized_column(rng, without_qr):
+    X, y = scattered(rng, 500, 1200, 0.02), rng.standard_normal(500)
+    model = ElasticNet(0.01, l1_ratio=0, device="numpy")
+    want = model.fit(X, y).coef_
+    model.set_params(penalty_factor=np.r_[0, np.ones(1200)])
+    assert_allclose(model.fit(sparse.hstack([np.zeros((500, 1)), X]), y).coef_, np.r_[0, want])
+
+
+def test_features_that_a_bound_holds_back_stay_out_of_the_working_set(rng, monkeypatch):
+    X = rng.standard_normal((60, 3000)) + np.outer(y := rng.standard_normal(60), [1, -1, -1] * 1000)
+    sizes, solve_on = [], working_set.solve_on
+    monkeypatch.setattr(
+        working_set, "solve_on", lambda *given: sizes.append(len(given[2])) or solve_on(*given)
+    )
+    options = {"alpha": 100.0, "l1_ratio": 0, "positive": True}
+    assert_optimal(ElasticNet(device="numpy", **options).fit(X, y).coef_, X, y, **options)
+    assert 1000 <= max(sizes) < 2000
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.longdouble])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_wide_columns_are_read_in_their_own_type(rng, dtype, l1_ratio):
+    X, Y = rng.random((30, 900)) < 0.4, rng.standard_normal((30, 8))
+    model = ElasticNet(0.1, l1_ratio=l1_ratio, device="numpy")
+    assert_allclose(model.fit(X.astype(dtype), Y).coef_, model.fit(1.0 * X, Y).coef_, atol=1e-3)
 
 
 def test_a_gram_matrix_takes_over_from_slow_conjugate_gradients(rng, without_qr, caplog):

@@ -20,7 +20,8 @@ def _iterate(
 ) -> None:
     """All lanes in step, each a column, from zero."""
     design, penalty, steps = regression.design, gram.penalty, lanes.a2.shape[1]
-    l2, squares = np.outer(penalty.w2, lanes.a2), gram.norms[:, None] ** 2
+    l2 = np.outer(np.where(penalty.movable, penalty.w2, 1), lanes.a2)
+    squares = gram.norms[:, None] ** 2
     delicate = (l2 <= DELICATE_L2 * squares) * (gram.curvature > 0)
     weights = penalty.movable[:, None] / np.where(delicate, gram.curvature * squares, l2)
     # For wide X, any other scaling than the penalty's would stir up the directions that X misses.

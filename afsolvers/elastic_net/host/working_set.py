@@ -31,21 +31,19 @@ class _Screen:
 
     def __init__(self, regression: Regression, gram: Gram) -> None:
         penalty, self.gram = gram.penalty, gram
-        inverse = np.divide(
-            1 + 4 * EPS, penalty.w1, np.zeros(len(gram.norms)), where=penalty.w1 > 0
-        )
-        self.rising, self.falling = inverse * (penalty.upper > 0), None
+        self.inverse, live = np.zeros(len(gram.norms)), penalty.penalized
+        self.inverse[live] = (1 + 4 * EPS) / penalty.w1[live]
+        self.barred = None
         if regression.options.bounded:
-            self.falling = -inverse * (penalty.lower < 0)
+            self.barred = np.where([penalty.upper > 0, penalty.lower < 0], 0, -np.inf)
         self.lengths = np.sqrt(gram.norms**2 + regression.moments.weight * regression.centres.x**2)
-        self.per_norm = inverse * penalty.movable * gram.norms
-        self.per_length = inverse * penalty.movable * self.lengths
+        self.per_norm, self.per_length = self.inverse * gram.norms, self.inverse * self.lengths
 
     def pulls(self, gradients: np.ndarray) -> np.ndarray:
-        pulls = gradients * self.rising
-        if self.falling is None:
+        pulls = gradients * self.inverse
+        if self.barred is None:
             return np.abs(pulls, out=pulls)
-        return np.maximum(pulls, gradients * self.falling, out=pulls)
+        return np.maximum(self.barred[0] + pulls, self.barred[1] - pulls, out=pulls)
 
     def doubt(self, search: "_Search", raw_error: float) -> np.ndarray:
         """How much stronger a pull may be at the dual points that certify the search's steps.

@@ -246,7 +246,7 @@ class DenseDesign:
         if among is not None:
             block = xp.take(block, among, 1)
         centre = as_row(xp, centres.x if targets is None else centres.y[targets])
-        block = centred(xp, block, centre, None if w is None else xp.sqrt(w))
+        block = xp.astype(centred(xp, block, centre, None if w is None else xp.sqrt(w)), np.float64)
         xp.evaluate(block)
         return block
 
