@@ -223,7 +223,7 @@ class ElasticNet(Regressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Add a batch of any size. The model is then that of one `fit` on all rows so far.
 
-        After the first batch, it is solved only when it is next used or stored.
+        It is solved only when it is next used or stored.
         """
         if self._family() != "gaussian":
             raise ValueError(
@@ -260,7 +260,7 @@ class ElasticNet(Regressor):
                 inputs.targets,
             )
             self._put_off(inputs, options, alphas, design.backend, plan)
-            if first or not options.is_plain:
+            if not options.is_plain:
                 self._catch_up()
         return self
 
@@ -272,13 +272,14 @@ class ElasticNet(Regressor):
             inputs = replace(inputs, x=x, y=y, w=None)
         self._unsolved = _Unsolved(state, inputs, options, *job)
         for name in _SOLVED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _catch_up(self) -> None:
         if (unsolved := self._unsolved) is None:
             return
         state, inputs, options, alphas, device, plan = unsolved
-        vars(then := object.__new__(type(self))).update(state)
+        then = object.__new__(type(self))
+        then.__dict__.update(state)
         with limit_threads(then.n_jobs), device.activate(), serial_blas(device.on_host):
             shared = options if options.is_plain else options.plain()
             regression = of_stream(state["_sums"], device, shared, plan)
@@ -286,7 +287,7 @@ class ElasticNet(Regressor):
                 then._solve(inputs, regression, alphas, True)
             else:
                 then._walk(inputs, walker_of_sums(regression, inputs, options), alphas, True)
-        vars(self).update({name: getattr(then, name) for name in _SOLVED} | vars(self))
+        self.__dict__.update({name: getattr(then, name) for name in _SOLVED} | vars(self))
         self._unsolved = None
 
     def __getattr__(self, name: str) -> Any:

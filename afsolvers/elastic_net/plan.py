@@ -242,9 +242,25 @@ def descent_allowance(p: int, lanes: int, has_spectrum: bool) -> float:
     return shared / lanes + _ADMM_LANE * p * p
 
 
-def least_room(n: int, p: int, has_columns: bool) -> int:
-    """The size of a working set that takes about as long to solve as a pass takes to check."""
-    return 32 + has_columns * int(max(1.5 * p**0.5, min((_A_ROUND / n) ** 0.5, 2 * n)))
+class Room(NamedTuple):
+    """How many new features a working set takes in."""
+
+    least: int
+    """A set of this size takes about as long to solve as a pass takes to check."""
+    margin: float
+    """Features whose pull is this near their threshold are worth including."""
+    for_each_used: float
+    for_each_eager: float
+
+    @classmethod
+    def of(cls, n: int, p: int, has_columns: bool) -> "Room":
+        if not has_columns:  # a further round would cost two passes and a whole Gram matrix
+            return cls(32, 0.8, 1.0, 2.0)
+        return cls(32 + int(max(1.5 * p**0.5, min((_A_ROUND / n) ** 0.5, 2 * n))), 0.9, 0.6, 1.3)
+
+    def for_new(self, used: int, eager: int, growth: float) -> int:
+        most = max(self.least, self.for_each_used * used) * growth
+        return int(min(most, self.for_each_eager * eager + 32))
 
 
 def pooled_targets(n: int, p: int) -> int:

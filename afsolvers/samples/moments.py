@@ -221,7 +221,8 @@ def _products(xp: Backend, *arguments: Array) -> list[Array]:
 
 def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
     """Few rows on the host, where the number of calls is all that counts."""
-    (p, k), (x, y, w) = (*rows.widths, 0)[:2], (*next(rows.blocks(None, rows.n)), None, None)[:3]
+    (p, k), (x, *others) = (*rows.widths, 0)[:2], next(rows.blocks(None, rows.n))
+    y, w = (*others, None, None)[:2]
     # NumPy's loops like a long inner axis, and a copy likes its source's order.
     z = np.empty((rows.n, p + k), order="F" if p < _NARROW or x.flags.f_contiguous else "C")
     np.concatenate([x] if y is None else [x, y], 1, z)

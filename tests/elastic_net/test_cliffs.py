@@ -178,12 +178,12 @@ def stream(device, rng):
     return model, X, Y
 
 
-def test_a_stream_is_solved_at_first_and_then_when_read(device, request, monkeypatch):
+def test_a_stream_is_solved_once_when_read(device, request, monkeypatch):
     walks, walk = [], estimator.walk
     monkeypatch.setattr(estimator, "walk", lambda *given: walks.append(0) or walk(*given))
     model, X, Y = request.getfixturevalue("stream")
-    assert (len(walks), model.n_samples_seen_) == (1, 300)
-    assert model.converged_.all() and model.score(X, Y) > 0.5 and len(walks) == 2
+    assert (len(walks), model.n_samples_seen_) == (0, 300)
+    assert model.converged_.all() and model.score(X, Y) > 0.5 and len(walks) == 1
     assert_optimal(model.coef_, X, Y, alpha=0.05)
 
 

@@ -16,13 +16,11 @@ from ..model.design import DenseDesign
 from ..model.gram import Gram
 from ..model.lanes import ALL, Controls, Lanes, Solution
 from ..model.regression import Regression
-from ..plan import LARGEST_GRAM, SPARSE_SWEEPS, STEPS_A_ROUND, least_room, pooled_targets
+from ..plan import LARGEST_GRAM, SPARSE_SWEEPS, STEPS_A_ROUND, Room, pooled_targets
 from .descent import judged, over_targets
 from .pool import Pool
 from .subproblem import solve_on, sweep_columns
 
-_MARGIN = 0.9  # features whose pull is this near their threshold are worth including
-_GROWTH, _SPARE = 0.6, 1.3  # new features, for each in use and for each that wants in
 _ROUGH = 1e-2
 
 
@@ -87,18 +85,17 @@ class _Search:
         a1, a2 = (a.take(steps, 1, mode="clip") for a in (lanes.a1, lanes.a2))
         return Lanes(lanes.targets, a1, a2, lanes.yy, lanes.xy, lanes.start)
 
-    def wanted(self, a1: float, least: int, always: np.ndarray) -> tuple[np.ndarray, bool]:
+    def wanted(self, a1: float, room: Room, always: np.ndarray) -> tuple[np.ndarray, bool]:
         """A mask of the features in use and the likeliest others; and whether many more want in."""
         chosen, pull = np.zeros(len(self.pull), bool), self.pull
         chosen[self.used] = chosen[always] = True
         pull[self.used] = 0
-        others = (pull > _MARGIN * a1).nonzero()[0]
+        others = (pull > room.margin * a1).nonzero()[0]
         eager = int(np.count_nonzero(pull[others] > a1))
-        room = int(min(max(least, _GROWTH * len(self.used)) * self.growth, _SPARE * eager + 32))
-        if len(others) > room:
-            others = others[pull[others].argpartition(-room)[-room:]]
+        if len(others) > (most := room.for_new(len(self.used), eager, self.growth)):
+            others = others[pull[others].argpartition(-most)[-most:]]
         chosen[others if len(others) + len(self.used) else 0] = True
-        return chosen, eager > room
+        return chosen, eager > most
 
     def learn(self, now: Lanes, pulls: np.ndarray, doubt: np.ndarray, controls: Controls) -> None:
         """Accept the leading steps at which no feature outside the set wants to enter."""
@@ -199,7 +196,7 @@ def _follow(
         rows, used = slice(i, i + 1) if k > 1 else ALL, lanes.start[i].nonzero()[0]
         state = controls.tol, int(first[i]), pull, pools[i], used, used, out
         searches.append(_Search(lanes[rows], out.rows(rows), *state))
-    window, room = min(steps, STEPS_A_ROUND), least_room(design.n, design.p, design.has_columns)
+    window, room = min(steps, STEPS_A_ROUND), Room.of(design.n, design.p, design.has_columns)
     while (searches := [s for s in searches if s.step < steps]) and not stop_flag()[0]:
         ahead = [search.ahead(window) for search in searches]
         sets, early = zip(
