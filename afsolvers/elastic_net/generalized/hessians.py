@@ -9,7 +9,8 @@ from scipy import linalg, sparse
 from afsolvers_backends import Array, Backend
 
 from ...samples.matrices import HOST, moved
-from .samples import Block, Point, Samples, SparseRows
+from .samples import Block, Point, Samples
+from .sparse_rows import SparseRows
 
 _LEAST_HEIGHT = 2048  # rows, so that adding a block's matrix costs little beside forming it
 _LEAST_SAMPLED = 0.25  # a diagonal entry, lest a rare feature that the sample missed look flat

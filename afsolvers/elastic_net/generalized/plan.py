@@ -92,7 +92,7 @@ def stages(shape: Shape, effort: int) -> list[Stage]:
 
 def room(used: int, p: int, is_sparse: bool) -> float:
     """How many features may join a working set in a round. Sparse ones cost little."""
-    return max(_LEAST_ROOM + is_sparse * p / 24, _ROOM * used)
+    return max(_LEAST_ROOM + is_sparse * p / 10, _ROOM * used)
 
 
 def takes_all_features(n: int, p: int, is_sparse: bool) -> bool:

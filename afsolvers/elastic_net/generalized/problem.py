@@ -44,8 +44,12 @@ def _targets(block: Block) -> list[Array]:
     xp, y, (least, most) = block.xp, block.y, block.response.family.limits
     zero = 0.0 * block.predictor
     outside = xp.maximum(xp.maximum(least - y, y - most), 0.0)
-    terms = 1.0, y, 1.0 - y, block.response.family.saturated(xp, y), block.predictor, outside
+    terms = 1.0, y, 1.0 - y, xp.abs(y * (1.0 - y)), block.predictor, outside
     return [block.total(zero + term) for term in terms]
+
+
+def _saturated(block: Block) -> list[Array]:
+    return [block.total(0.0 * block.predictor + block.response.family.saturated(block.xp, block.y))]
 
 
 def _columns(block: Block) -> list[Array]:
@@ -108,8 +112,11 @@ class Problem:
 
     @lazy
     def _sums(self) -> np.ndarray:
-        """Each target's weight, and then the means of the other terms of `_targets`."""
-        sums = np.hstack(self._over_targets(_targets)).T
+        """Each target's weight; and the means of y, 1 - y, the saturated loss, the offset, and how
+        far y is beyond its limits."""
+        sums, family = np.hstack(self._over_targets(_targets)).T, self.response.family
+        labels = family.limits[1] == 1 and not sums[3].any()  # whose logarithms would all be 0
+        sums[3] = 0 if labels or family == GAUSSIAN else self._over_targets(_saturated)[0][:, 0]
         sums[1:] /= np.where(sums[0] > 0, sums[0], 1)
         return sums
 

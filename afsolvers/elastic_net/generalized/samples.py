@@ -15,12 +15,12 @@ from scipy import sparse
 from afsolvers_backends import Array, Backend
 
 from ...runtime.lazy import lazy
-from ...samples.local import LocalRows, upload_constants
+from ...samples.local import LocalRows
 from ...samples.matrices import HOST, as_column, as_row
-from ...samples.rows import Step
 from ..model.design import Centres, DenseDesign, Design
 from ..model.sparse_design import SparseDesign
 from .response import Response
+from .sparse_rows import SparseRows
 
 _BLOCK, _LANES_BLOCK, _LEAST_HEIGHT = 1 << 19, 1 << 16, 256  # what stays in a core's cache
 _FEW = 1 << 20  # entries that are best gathered in one go
@@ -36,25 +36,6 @@ class Point(NamedTuple):
     """The mean second derivative."""
     spreads: tuple[Array, ...] = ()
     """The mean squares of the first derivative and the second."""
-
-
-@dataclass(frozen=True)
-class SparseRows:
-    """Sparse X as a single block on the host."""
-
-    x: Any
-    y: np.ndarray
-    w: np.ndarray | None
-    backend: Backend = HOST
-
-    @property
-    def n(self) -> int:
-        return self.x.shape[0]
-
-    def sum(self, step: Step, *constants: Any, dtype: type, elements: int) -> list[Array]:
-        y, w = HOST.upload(self.y, dtype), None if self.w is None else HOST.upload(self.w, dtype)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return [*step(HOST, self.x, y, w, *upload_constants(HOST, constants, dtype))]
 
 
 @dataclass(frozen=True)
@@ -147,7 +128,7 @@ class Samples:
         shift, centre, ones = None, centres.x, np.ones(response.k)
         if isinstance(design, SparseDesign):
             x, taken = design._shifted[:2] if centre.any() else (design.x, 0)
-            rows: Any = SparseRows(x, design.y, design.w)
+            rows: Any = SparseRows.of(x, design.y, design.w)
             centre = centre - taken
         else:
             assert isinstance(design, DenseDesign)
@@ -170,8 +151,7 @@ class Samples:
         """Some columns alone, gathered for many passes."""
         rows, centre, units = self.rows, self.centre[columns], self.units[columns]
         if isinstance(rows, SparseRows):
-            x = (rows.x[:, columns] @ sparse.diags_array(1 / units)).astype(dtype).tocsc()
-            rows, centre = replace(rows, x=x), centre / units
+            rows, centre = rows.narrowed(columns, 1 / units, dtype), centre / units
         else:
             centre = centre if self.shift is None else self.shift[0, columns]
             constants = columns, centre[None], 1 / units[None], np.dtype(dtype)

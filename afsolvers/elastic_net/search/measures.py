@@ -1,5 +1,6 @@
 """How good predictions are. All but AUC are sums, which stay on the device until the last."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,11 @@ from afsolvers_backends import Array
 from ...samples.affine import require_finite_sparse
 from ...samples.local import LocalRows, upload_constants
 from ...samples.matrices import HOST, columns_to_host
-from ..generalized.samples import Block, Samples, SparseRows
+from ..generalized.samples import Block, Samples
+from ..generalized.sparse_rows import SparseRows
 from ..model.design import Design
 from ..model.family import Family
+from ..model.sparse_design import SparseDesign
 
 HIGHER_IS_BETTER = ("correlation", "accuracy", "auc")
 _WORST = -np.log(1e-5)  # as in glmnet: one certain mistake must not decide the choice
@@ -61,13 +64,17 @@ def _whole(block: Block) -> list[Array]:
     return [block.predictor, block.y + zeros, block.weighted(zeros + 1.0)]
 
 
+def _joined(*parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [np.hstack(each) for each in zip(*parts, strict=True)]
+
+
 def _collect(rows: LocalRows, step: Any, constants: Any) -> list[np.ndarray]:
     rows = rows if rows.backend.has_float64 else rows.on_host()
     with (xp := rows.backend).activate():
         constants = upload_constants(xp, constants, np.float64)
         blocks = rows.blocks(np.float64, rows.height(1 << 18))
         parts = [xp.download(*step(xp, *block, *constants)) for block in blocks]
-    return [np.hstack(each) for each in zip(*parts, strict=True)]
+    return _joined(*parts)
 
 
 def predictors(
@@ -76,9 +83,9 @@ def predictors(
     """The linear predictors, targets and weights on the host, with a row for each of b's."""
     step, *constants = samples.constants(_whole, b, targets, columns)
     if isinstance(samples.rows, SparseRows):
-        return samples.rows.sum(step, *constants, dtype=np.float64, elements=0)
+        return _joined(*samples.rows.each(step, *constants, dtype=np.float64))
     collect = partial(_collect, step=step, constants=constants)
-    return samples.rows.reduce(collect, lambda a, b: list(map(np.hstack, zip(a, b, strict=True))))
+    return samples.rows.reduce(collect, _joined)
 
 
 def _auc(z: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
@@ -125,8 +132,8 @@ def deviances(design: Design, samples: Samples, b: Array) -> np.ndarray:
     """Each target's mean, for one row of `b` a target."""
     sums = samples.sums(_sums, b, np.arange(b.shape[0]), "deviance", np.inf, None)
     weight, loss = columns_to_host(samples.xp, *sums)
-    if isinstance(samples.rows, SparseRows):
-        require_finite_sparse(samples.rows.x)
+    if isinstance(design, SparseDesign):
+        require_finite_sparse(design.x)
     if not np.isfinite(loss + weight).all():
         design.moments(diagonal=True, cross=False)  # which names a value that is to blame
     return 2 * loss / weight
