@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ...samples.matrices import columns_to_host
-from ..model.family import CERTAIN
 from ..results import warn_of
 from .walk import Fitted, Walker
 
@@ -69,7 +68,7 @@ class Paths:
         if frame.levels is not None:
             intercepts += frame.levels[targets]
         if problem.response.family.coupled:  # of all equal models, the one whose classes sum to 0
-            present = (problem.null_intercepts > -CERTAIN / 2)[:, None]
+            present = ~problem.targets.is_absent[:, None]
             intercepts -= intercepts.mean(0, where=present)
             w1, _, lower, upper = (a[:, columns] for a in problem.table)
             coefs -= coefs.mean(0) * ((w1 == 0) & np.isinf(lower) & np.isinf(upper)).all(0)

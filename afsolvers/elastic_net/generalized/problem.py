@@ -4,17 +4,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from afsolvers_backends import Array
 
 from ...runtime.lazy import lazy
 from ...runtime.memory import device_budget
-from ...samples.frames import ColumnError
-from ...samples.local import LocalRows
 from ...samples.matrices import EPS, HOST
 from ..model.design import Design
-from ..model.family import CERTAIN, GAUSSIAN
+from ..model.family import GAUSSIAN
 from ..model.groups import Groups
 from ..model.inputs import plan_for
 from ..model.options import Options
@@ -23,11 +20,8 @@ from . import plan
 from .hessians import Quadratic
 from .objective import Objective
 from .response import Response
-from .samples import Block, Samples
-
-SEPARATED = 1e-14
-"""A loss of classes below this is as good as none."""
-_CONSTANT = 1e-12  # the share of a column's squares that a target's own weights must leave it
+from .samples import Samples
+from .targets import Targets
 
 
 class Ask(NamedTuple):
@@ -40,26 +34,6 @@ class Ask(NamedTuple):
     """For each row, which of the columns may leave the origin."""
 
 
-def _targets(block: Block) -> list[Array]:
-    xp, y, (least, most) = block.xp, block.y, block.response.family.limits
-    zero = 0.0 * block.predictor
-    outside = xp.maximum(xp.maximum(least - y, y - most), 0.0)
-    terms = 1.0, y, 1.0 - y, xp.abs(y * (1.0 - y)), block.predictor, outside
-    return [block.total(zero + term) for term in terms]
-
-
-def _saturated(block: Block) -> list[Array]:
-    return [block.total(0.0 * block.predictor + block.response.family.saturated(block.xp, block.y))]
-
-
-def _columns(block: Block) -> list[Array]:
-    x, ones = block.x, 0.0 * block.predictor + 1.0
-    return [
-        *block.products(ones),
-        block.products(ones, x.power(2) if sparse.issparse(x) else x * x)[0],
-    ]
-
-
 @dataclass
 class Problem:
     """Matrices have columns for the features and intercept, and one row or one for each target."""
@@ -68,10 +42,8 @@ class Problem:
     """The columns' statistics, under the weights of all targets together."""
     options: Options
     response: Response
-    plain: Samples
-    """With features in their own units."""
-    least_share: float
-    """The least positive weight, over the sum of its target's."""
+    least_weight: float
+    """The least that is positive."""
     target: int | None = None
     """The only one that this is for, if the units can't be shared."""
     kept: dict[Any, Any] = field(default_factory=dict)
@@ -84,84 +56,17 @@ class Problem:
         shared = options.plain()
         by_columns = replace(plan_for(design, shared, 1, False), form="columns", resident=False)
         whole = Regression.gather(design, shared, by_columns, cross=False)
-        samples = Samples.of(design, response, whole.centres)
-        problem = cls(whole, options, response, samples, 1.0)
-        problem.plain = replace(samples, resident=problem.by_products)
-        weight, *_, outside = problem._sums
-        if outside.any():
-            least, most = response.family.limits
-            wanted = f"from {least:g} to {most:g}" if most < np.inf else "of at least 0"
-            fault = f"The {response.family.name} loss needs values {wanted}; y has others in {{}}."
-            raise ColumnError(fault, "y", int(np.flatnonzero(outside)[0]), "column")
-        problem.least_share = least_weight / weight.max()
-        return problem
+        return cls(whole, options, response, least_weight)
 
     @property
     def p(self) -> int:
-        return len(self.plain.units)
-
-    def _over_targets(self, work: Any) -> list[np.ndarray]:
-        samples, k, size = self.plain, self.response.k, self.most_lanes * self.response.classes
-        runs = np.array_split(np.arange(k), -(-k // size))
-        zeros = (samples.xp.full((len(run), 1), 0.0, np.float64) for run in runs)
-        parts = [
-            samples.xp.download(*samples.sums(work, *each))
-            for each in zip(zeros, runs, strict=True)
-        ]
-        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+        return self.whole.design.p
 
     @lazy
-    def _sums(self) -> np.ndarray:
-        """Each target's weight; and the means of y, 1 - y, the saturated loss, the offset, and how
-        far y is beyond its limits."""
-        sums, family = np.hstack(self._over_targets(_targets)).T, self.response.family
-        labels = family.limits[1] == 1 and not sums[3].any()  # whose logarithms would all be 0
-        sums[3] = 0 if labels or family == GAUSSIAN else self._over_targets(_saturated)[0][:, 0]
-        sums[1:] /= np.where(sums[0] > 0, sums[0], 1)
-        return sums
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self._sums[0]
-
-    @lazy
-    def null_intercepts(self) -> np.ndarray:
-        """A first guess. A target that never varies from a limit gets a certain prediction."""
-        family, (weight, mean, rest, _, offset, _) = self.response.family, self._sums
-        if not self.options.fit_intercept:
-            return 0 * mean
-        link = np.where((rest == 0) & (family.name == "binomial"), CERTAIN, family.link(mean))
-        return np.where(weight > 0, link - offset, 0)
-
-    @lazy
-    def is_certain(self) -> np.ndarray:
-        """The models whose loss is 0 without any feature."""
-        certain = (np.abs(self.null_intercepts) > CERTAIN / 2) | (self.weights == 0)
-        return (
-            certain.reshape(self.response.classes, -1).sum(0)
-            >= self.response.classes - self.response.family.coupled
-        )
-
-    @lazy
-    def sizes(self) -> np.ndarray:
-        """Of the terms that cancel in each target's loss."""
-        family, m, k = self.response.family, self.whole.moments, self.response.k
-        if family == GAUSSIAN:
-            level = m.y_mean[:k] ** 2 * (EPS if self.options.fit_intercept else 1)
-            return m.yy[:k] / m.weight + level
-        return np.abs(self._sums[3]) + self._sums[1] * (family.curvature == np.inf)
-
-    @lazy
-    def floors(self) -> np.ndarray:
-        """For each model, a gap that is small enough whatever the objective."""
-        floors = 16 * EPS * self.sizes.reshape(self.response.classes, -1).sum(0)
-        return floors + SEPARATED * (self.response.family.limits[1] == 1)
-
-    @lazy
-    def suits_float32(self) -> bool:
-        sizes, levels = self.sizes[self.sizes > 0], self.samples.levels
-        near = levels is None or (levels**2 <= 1e4 * self.sizes).all()
-        return bool(near and ((sizes > 1e-16) & (sizes < 1e16)).all())
+    def targets(self) -> Targets:
+        samples = Samples.of(self.whole.design, self.response, self.whole.centres)
+        samples, most = replace(samples, resident=self.by_products), self.most_lanes
+        return Targets.gather(samples, self.options.fit_intercept, most * self.response.classes)
 
     @lazy
     def _squares(self) -> tuple[np.ndarray, np.ndarray]:
@@ -170,16 +75,10 @@ class Problem:
         squares, scale = whole.gram.norms[None] ** 2 / whole.moments.weight, whole.scale[None]
         if not self.response.has_weights:
             return squares, scale
-        means, weight, own = self._over_targets(_columns)
-        means, own, centre = (
-            means / np.maximum(weight, 1e-300),
-            own / np.maximum(weight, 1e-300),
-            self.plain.centre,
-        )
-        variances, noise = own - means**2, _CONSTANT * own
-        if self.options.standardize and (self.response.classes == 1 or not self.options.joint):
-            scale = np.where(variances > noise, np.sqrt(np.abs(variances)), scale)
-        return np.maximum(own - 2 * centre * means + centre**2, noise), scale
+        squares, own = self.targets.columns(self.most_lanes * self.response.classes)
+        if self.options.standardize and not self.options.joint:
+            scale = np.where(own > 0, own, scale)
+        return squares, scale
 
     @property
     def scale(self) -> np.ndarray:
@@ -193,7 +92,7 @@ class Problem:
 
     def only_for(self, target: int) -> "Problem":
         other = replace(self, target=target, kept={})
-        vars(other).update(_sums=self._sums, _squares=self._squares)
+        vars(other).update(targets=self.targets, _squares=self._squares)
         return other
 
     @lazy
@@ -214,11 +113,7 @@ class Problem:
             units = (
                 scale * np.sqrt(np.where(counts > 0, squares / np.maximum(counts, 1), 1))[labels]
             )
-        levels = self.null_intercepts if self.response.family == GAUSSIAN else None
-        shares = 1 / np.where(self.weights > 0, self.weights, np.inf)
-        return replace(
-            self.plain, units=units, levels=levels, shares=shares, saturated=self._sums[3]
-        )
+        return replace(self.targets.samples, units=units)
 
     @lazy
     def norms(self) -> np.ndarray:
@@ -228,14 +123,13 @@ class Problem:
     @lazy
     def rounding(self) -> float:
         """The error of a product with a column, over the lengths of the two."""
-        inflation = 1 + np.abs(self.plain.centre / self.samples.units).max()
+        inflation = 1 + np.abs(self.samples.centre / self.samples.units).max()
         return float(self.whole.gram.rounding + 4 * EPS * inflation)
 
     def extents(self, targets: np.ndarray, entries: np.ndarray) -> np.ndarray:
         """Bounds on the values in some columns, of which the last is the constant."""
-        return _with_last(
-            self.of_targets(self.norms, targets)[:, entries[:-1]] / self.least_share**0.5, 1.0
-        )
+        most = np.sqrt(self.targets.weights.max() / self.least_weight)
+        return _with_last(most * self.of_targets(self.norms, targets)[:, entries[:-1]], 1.0)
 
     @lazy
     def table(self) -> tuple[np.ndarray, ...]:
@@ -294,7 +188,7 @@ class Problem:
         wanted = self.options.solver == "admm" or (
             self.whole.device.is_gpu and self.options.solver == "auto"
         )
-        return wanted and isinstance(self.plain.rows, LocalRows)
+        return wanted and self.whole.design.is_local and not self.whole.design.is_sparse
 
     @lazy
     def most_lanes(self) -> int:
@@ -350,9 +244,8 @@ class Problem:
         if groups and groups.labels is not None and len(columns) < self.p:
             groups = replace(groups, labels=groups.labels[entries])
         a1, a2 = (np.tile(a, self.response.classes)[:, None] for a in ask[1:3])
-        return Objective(
-            self.samples, targets, (a1, a2, w1, w2, lower, upper), groups, self.sizes[targets]
-        )
+        h = a1, a2, w1, w2, lower, upper
+        return Objective(self.samples, targets, h, groups, self.targets.sizes[targets])
 
 
 def _with_last(matrix: np.ndarray, value: Any) -> np.ndarray:

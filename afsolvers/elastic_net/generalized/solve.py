@@ -8,28 +8,20 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ...runtime.threads import stop_flag
-from ...samples.matrices import HOST, as_column, moved
+from ...samples.matrices import as_column
 from ..model.lanes import with_rows
 from . import plan
 from .certificate import certify
-from .newton import Newton
 from .objective import Objective
 from .problem import Ask, Problem
-from .proximal import Fista
-from .shared_newton import SharedNewton
+from .stage import run
 
 logger = logging.getLogger("afsolvers")
 
-_METHODS: dict[str, type[Fista | Newton]] = {
-    "fista": Fista,
-    "shared": SharedNewton,
-    "newton": Newton,
-}
 _MARGIN = 0.85  # features whose pull is this near their threshold are worth including
 _ROUGH = 3e-2  # the gap that is enough to choose the next working set
 _AIM, _TIGHTER = 0.5, 20.0  # of tol, for the methods' estimates; and after each failure
 _LAST_EFFORT = 3
-_HEADWAY = 1e-3  # of the gap: an objective that falls by less has stalled
 
 
 @dataclass
@@ -69,68 +61,13 @@ def _next_columns(
     crowded = bool(np.count_nonzero(others > 1) > room)
     if len(others):
         chosen |= scores >= np.partition(others, -min(room, len(others)))[-min(room, len(others))]
+        chosen = problem.whole_groups(np.append(chosen, False))[:-1]
     count = np.count_nonzero(chosen)
     if count > plan.NEARLY_ALL * problem.p:
         return np.arange(problem.p), False
     if np.count_nonzero(chosen[columns]) == count >= plan.NEARLY_ALL * len(columns):
         return columns, crowded  # whose samples are at hand
     return np.flatnonzero(chosen) if count else np.zeros(1, np.intp), crowded
-
-
-def _snapped(xp: Backend, b: Array, lower: Array, upper: Array) -> tuple[Array]:
-    near = 2e-7 * xp.abs(b)
-    return (xp.where(b - near > lower, xp.where(b + near < upper, b, upper), lower),)
-
-
-def _run(
-    stage: plan.Stage,
-    objective: Objective,
-    b: Array,
-    home: Backend,
-    effort: int,
-    goal: tuple[float, np.ndarray],
-    room: np.ndarray,
-) -> tuple[Array, np.ndarray, np.ndarray]:
-    """One method on all lanes. Returns b, which lanes are done, and their iterations."""
-    method, (aim, floors) = _METHODS[stage.method], goal
-    xp, dtype = (objective.loss.xp, stage.dtype) if method is Fista else (HOST, np.float64)
-    solver = method(objective, moved(home, xp, b, dtype), effort + stage.extra)
-    lanes, used, left, count = np.arange(objective.lanes), 0, [], 0
-    finished, counts, since, proven = np.zeros((4, len(lanes)), int)
-    best, lowest = np.full((2, len(lanes)), np.inf)
-    while True:
-        gaps, values, _ = solver.verdict
-        done = gaps <= aim * values + floors[lanes]
-        least = np.maximum(_HEADWAY * gaps, 8 * np.finfo(stage.dtype).eps * np.abs(values))
-        halved = gaps < best[lanes] / 2
-        headway = halved | (values < lowest[lanes] - least)
-        best[lanes], lowest[lanes] = (
-            np.where(halved, gaps, best[lanes]),
-            np.fmin(lowest[lanes], values),
-        )
-        since[lanes] = np.where(headway, 0, since[lanes] + count)
-        finished[lanes], counts[lanes], proven[lanes] = done, used, proven[lanes] + done
-        over = (proven[lanes] > stage.extra) | solver.lost | (since[lanes] >= solver.patience)
-        over |= (room[lanes] <= used) | (used >= stage.most or bool(stop_flag()[0]))
-        if over.any():
-            rows = solver.objective.rows(np.flatnonzero(over))
-            left.append((objective.rows(lanes[over]), xp.take(solver.b, rows, 0)))
-            if over.all():
-                break
-            solver.keep(np.flatnonzero(~over))
-            lanes = lanes[~over]
-        count = solver.advance(int(room[lanes].min()) - used)
-        used += count
-    if not used:
-        return b, finished > 0, counts
-    places, parts = zip(*left, strict=True)
-    found = xp.take(xp.concatenate(parts, 0), np.argsort(np.concatenate(places)), 0)
-    found = moved(xp, home, found)
-    if stage.dtype is np.float32:  # whose bounds were rounded
-        (found,) = home.fuse(_snapped)(
-            found, *(home.upload(a, np.float64) for a in objective.h[4:])
-        )
-    return found, finished > 0, counts
 
 
 def _minimize(
@@ -145,7 +82,7 @@ def _minimize(
     xp, most = problem.samples.xp, problem.options.controls.max_iter
     shape = problem.shape(found.columns, len(lanes), steps, objective.groups is not None)
     for stage in plan.stages(shape, effort):
-        if stage.dtype is np.float32 and not problem.suits_float32:
+        if stage.dtype is np.float32 and not problem.targets.suits_float32:
             continue
         part = objective.take(lanes)
         part = replace(
@@ -155,13 +92,11 @@ def _minimize(
         logger.debug("%d lanes on %d features: %s", len(lanes), len(found.columns), stage)
         rows, own = objective.rows(lanes), (goal[0], goal[1][lanes])
         b = xp.take(found.b, rows, 0)
-        b, done, counts = _run(stage, part, b, xp, effort, own, most - found.iterations[lanes])
+        b, done, counts = run(stage, part, b, xp, effort, own, most - found.iterations[lanes])
         found.b = b if len(lanes) == objective.lanes else with_rows(xp, found.b, rows, b)
         found.iterations[lanes] += counts
-        if (
-            stage.method == "newton"
-        ):  # what stalls there is lost in rounding, unless it is too large
-            done |= found.b.shape[1] * objective.classes <= plan.LARGEST_HESSIAN
+        # What stalls Newton's method is rounding, unless it was too large to try.
+        done |= stage.method == "newton" and b.shape[1] * objective.classes <= plan.LARGEST_HESSIAN
         if not len(lanes := lanes[~done & (found.iterations[lanes] < most)]):
             return
 
@@ -181,7 +116,7 @@ def solve(
     xp, count, screen = problem.samples.xp, len(ask.models), scores is not None
     gaps, values, losses = np.zeros((3, count))
     found = Solved(columns, b + 0.0, gaps, values, losses, np.zeros(count, np.int64))
-    lanes, floors, rounds, crowded = np.arange(count), problem.floors[ask.models], 0, False
+    lanes, floors, rounds, crowded = np.arange(count), problem.targets.floors[ask.models], 0, False
     while True:
         if scores is not None:
             growth = 1.5 ** max(rounds - 1, 0)

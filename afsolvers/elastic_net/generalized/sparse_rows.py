@@ -19,9 +19,7 @@ from ...samples.rows import Step
 R = TypeVar("R")
 
 _ENTRIES_A_THREAD = 1 << 17
-_ENTRIES_A_COLUMN = (
-    8  # in each block, or the blocks' results cost more than their products
-)
+_ENTRIES_A_COLUMN = 8  # in each block, or the blocks' results cost more than their products
 
 
 @dataclass(frozen=True)

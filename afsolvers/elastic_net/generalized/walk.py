@@ -16,9 +16,10 @@ from ..model.regression import Regression
 from ..results import shortfall
 from . import plan
 from .certificate import pulls_of
-from .problem import SEPARATED, Ask, Problem
+from .problem import Ask, Problem
 from .samples import Samples
 from .solve import Solved, reindexed, solve
+from .targets import SEPARATED
 
 _NULL_TOL = 1e-9  # the gradient at the null model fixes the grid
 
@@ -90,7 +91,7 @@ class Walker:
         columns = problem.always if len(problem.always) else np.zeros(1, np.intp)
         b = np.zeros((len(targets), len(columns) + 1))
         b[:, :-1] = problem.of_targets(problem.origin, targets)[:, columns]
-        b[:, -1] = problem.null_intercepts[targets] * (problem.samples.levels is None)
+        b[:, -1] = problem.targets.intercepts[targets]
         b = xp.upload(b, np.float64)
         if not (len(problem.always) or problem.response.offsets):
             return columns, b
@@ -168,11 +169,11 @@ class Walker:
         models: np.ndarray,
         found: Solved,
     ) -> Fitted:
-        allowed = problem.options.tol * found.values + problem.floors[models]
+        allowed = problem.options.tol * found.values + problem.targets.floors[models]
         missed = shortfall(found.gaps, allowed, found.values)
         if problem.response.family.limits[1] == 1:  # there is no optimum to be near
             missed = np.where(
-                (found.values <= 2 * SEPARATED) & ~problem.is_certain[models], 1.0, missed
+                (found.values <= 2 * SEPARATED) & ~problem.targets.is_certain[models], 1.0, missed
             )
         targets, gaps = problem.response.targets(models), found.gaps * self.unit
         reports = gaps, missed, found.iterations, found.losses

@@ -77,7 +77,7 @@ class FoldScores:
                     table[:, fitted.rows, i, fitted.steps, number] = found
                 np.maximum.at(missed, (fitted.rows, fitted.steps), fitted.missed)
             if isinstance(fitter, Walker) and self.response.classes == 1:
-                table[:, fitter.problem.weights[targets] == 0, :, :, number] = np.nan
+                table[:, fitter.problem.targets.weights[targets] == 0, :, :, number] = np.nan
         if not tol:
             own = table[:, :, [shares.index(share) for share in self.relax]]
             self.tables.setdefault(l1_ratio, own)[:, targets] = own
