@@ -25,6 +25,7 @@ def shape(n, columns, lanes=1, classes=1, steps=1, density=1.0, grouped=False, g
         (shape(100_000, 200), ("shared", "float64")),
         (shape(5000, 300, 100), ("shared", "float32")),
         (shape(300, 100, steps=100), ("newton", "float64")),
+        (shape(70, 4000), ("fista", "float64")),
         (shape(20_000, 8000, density=0.002), ("fista", "float64")),
         (shape(1000, 600, 12, steps=50, grouped=True), ("fista", "float32")),
         (shape(500, 20, gpu=True), ("fista", "float32")),

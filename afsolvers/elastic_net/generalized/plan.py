@@ -30,6 +30,7 @@ _NEWTON_STEPS, _LEAST_PATIENCE = 1.5, 400  # what first-order methods may spend;
 _GRAM_ITERATIONS = 150
 _CHEAP_POLISH = 3e6
 _WORTH_FLOAT32 = 2e6  # multiply-adds in a pass
+_WIDE = 2  # columns a sample, beyond which a pass costs less than a sweep of the Hessian
 _SPARSE_FEATURES = 400  # beyond which a sparse pass costs less than a sweep of a dense Hessian
 
 
@@ -78,7 +79,8 @@ def stages(shape: Shape, effort: int) -> list[Stage]:
     patience = int(max(_NEWTON_STEPS * shape.own_hessian / shape.iteration, _LEAST_PATIENCE))
     fista = [Stage("fista", dtype, patience) for dtype in dtypes]
     shared = [Stage("shared", dtype, patience // 10) for dtype in dtypes]
-    if shape.is_grouped or shape.classes > 1 or shape.columns > LARGEST_HESSIAN:
+    widest = min(max(_WIDE * shape.n, _SPARSE_FEATURES), LARGEST_HESSIAN)
+    if shape.is_grouped or shape.classes > 1 or shape.columns > widest:
         shared = []
     if shape.by_products:
         return fista + shared[-1:] + last
