@@ -15,7 +15,7 @@ bars = ax.barh([r[0] for r in rows], [float(r[2]) - 1 for r in rows], left=1, co
 ax.bar_label(bars, [f"{over}{ratio}x" for _, over, ratio in rows], padding=3, fontsize="small")
 ax.set(xscale="log", xlabel="times as fast as the fastest peer, on two CPU cores")
 ax.set_xticks([1, 2, 5, 10, 20, 50, 100], [1, 2, 5, 10, 20, 50, 100])
-ax.set_xlim(right=3 * max(float(r[2]) for r in rows))
+ax.set_xlim(0.6 * min(1, *(float(r[2]) for r in rows)), 2 * max(float(r[2]) for r in rows))
 ax.margins(y=0.01)
 ax.spines[["top", "right"]].set_visible(False)
 plt.savefig(DOCS / "images" / "speed.png", dpi=110)

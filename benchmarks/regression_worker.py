@@ -17,12 +17,12 @@ FAILURES = TimeoutError, ValueError, RuntimeError, SystemError, TypeError
 def scikit_learn(X, Y, w, ratio, alphas, tol, variant, folds):
     from sklearn.linear_model import ElasticNet, ElasticNetCV, enet_path
 
+    variant, _, threaded = variant.partition("+")
     if variant == "gram" and (sparse.issparse(X) or X.shape[1] > min(4 * X.shape[0], 5000)):
         raise ValueError("no use for a Gram matrix")
     options = {"l1_ratio": ratio, "tol": tol, "max_iter": 10**6, "precompute": variant == "gram"}
     if folds:
-        threads = -1 if X.size > 1e5 else None
-        model = ElasticNetCV(alphas=alphas, cv=folds, n_jobs=threads, **options)
+        model = ElasticNetCV(alphas=alphas, cv=folds, n_jobs=-1 if threaded else 1, **options)
         return [model.fit(X, y, w) for y in Y.T]
     if len(alphas) == 1:
         return ElasticNet(alphas[0], **options).fit(X, Y, w).coef_
