@@ -53,9 +53,8 @@ class Peer:
 def available() -> dict[str, Peer]:
     """The peers that are installed. adelie needs NumPy < 2, so ADELIE_PYTHON names its Python."""
     worker = str(HERE / "regression_worker.py")
-    peers = {
-        "scikit-learn": Peer([sys.executable, worker, "scikit_learn"], ["gram", "plain"], 1e-2)
-    }
+    variants = ["gram", "gram+threads", "plain", "plain+threads"]  # threads are for folds
+    peers = {"scikit-learn": Peer([sys.executable, worker, "scikit_learn"], variants, 1e-2)}
     direct = ["cholesky", "sparse_cg", "lsqr", "gelsy", "gelsd"]
     peers["Ridge"] = Peer([sys.executable, worker, "ridge"], direct, 1e-3)
     if "ADELIE_PYTHON" in os.environ:
@@ -107,7 +106,7 @@ def race(
         _write(job, Path(folder))
         for name in _entrants(peers, job):
             peer = peers[name]
-            for variant in peer.variants:
+            for variant in (v for v in peer.variants if job.folds or "+" not in v):
                 for tol in peer.tolerances[: 1 if variant in _EXACT else None]:
                     limit = min(1.5 * min(results.values(), default=most) + 0.01, most)
                     share = 1 / max(job.folds - 2, 1)  # of a search, which a path takes at most
