@@ -39,9 +39,9 @@ class EFICA(LinearTransformer):
 
     Parameters
     ----------
-    n_components : int, optional
-        How many sources to find. By default `w_init`'s rows, else as many as there are principal
-        directions: the data's numerical rank, unless `n_pcs` keeps fewer.
+    n_components : int or float, optional
+        How many sources to find, or the share of the variance that they must hold. By default
+        `w_init`'s rows, else the data's numerical rank, unless `n_pcs` keeps fewer.
     whiten : {"zca", "pca", False}, default="zca"
         The coordinates of `whitening_`, `unmixing_` and `w_init`; the sources are the same.
         False is for data that are white already, and makes those coordinates the channels.
@@ -58,7 +58,8 @@ class EFICA(LinearTransformer):
         Tuning ends when no row's step would remove this much mutual information, in nats a sample
         for each component.
     max_iter, max_iter_finetune : int, default=200 and 50
-        The most passes over the samples that each of the two stages may iterate.
+        The most passes over the samples that each of the two stages may iterate. A
+        `max_iter_finetune` of 0 turns tuning off.
     device : str, default="auto"
         Where the passes over the samples run; see `afsolvers.devices()`.
     random_state : int, RandomState or Generator, optional
@@ -78,8 +79,9 @@ class EFICA(LinearTransformer):
     whitening_ : Whitening, or None if `whiten` is False
     isr_ : ndarray of shape (n_components, n_components)
         The predicted interference-to-signal ratio: `isr_[k, l]` is the power of source l in
-        estimate k, relative to source k's. It is 1 for two Gaussian sources, which no ICA can
-        separate, and 0 on the diagonal. `isr_.sum(1)` rates each component.
+        estimate k, relative to source k's. It is 1 for two Gaussian or dependent sources, which no
+        ICA can separate. The diagonal has the leak from directions that no component spans.
+        `isr_.sum(1)` rates each component.
     n_iter_, n_iter_finetune_ : int
         The iterations of each stage on all the samples.
     converged_ : bool
