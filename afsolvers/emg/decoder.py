@@ -7,7 +7,7 @@ import numpy as np
 from .filters import Filters, Whiteners
 from .quality import Unit
 from .residual import Residual
-from .trains import Train, common, fair_heights, peaks_of, split
+from .trains import Train, common, detect, peaks_of
 
 _MOST_LAYERS = 10
 _LEAST_AGREEMENT = 0.6  # with a unit's known firings, for its removal to do more good than harm
@@ -28,9 +28,9 @@ class _Decoding:
         self.residual, self.shapes = residual, shapes
         self.trains = [Train.plain(np.empty(0, np.int64))] * len(shapes)
 
-    def detect(self, layer: _Layer, pulses: np.ndarray) -> None:
+    def revise(self, layer: _Layer, pulses: np.ndarray) -> None:
         for k in np.flatnonzero(np.isfinite(layer.thresholds)):
-            peaks = peaks_of(pulses[k], self.residual.timing)
+            peaks = peaks_of(pulses[k], self.residual.timing.gap)
             firings = peaks[pulses[k, peaks] > layer.thresholds[k]]
             self.residual.add(self.trains[k], self.shapes[k])
             self.trains[k] = Train.at(pulses[k], firings, layer.filters.offsets[k])
@@ -55,7 +55,7 @@ class Decoder:
         decoding = _Decoding(signal, self.shapes)
         for layer in self.layers:
             pulses = layer.filters.pulses(signal, decoding.trains)
-            decoding.detect(layer, pulses)
+            decoding.revise(layer, pulses)
         inner = signal.intact(signal.timing.half, signal.timing.half)
         for own, offset in zip(pulses, layer.filters.offsets, strict=True):
             own[:] = np.roll(own, -offset) * inner
@@ -74,15 +74,15 @@ def train_decoder(
         pulses = filters.pulses(signal, decoding.trains)
         thresholds, silhouettes, agreements = np.zeros((3, len(units)))
         for k, unit in enumerate(units):
-            known, peaks = unit.train.times + filters.offsets[k], peaks_of(pulses[k], timing)
-            heights = fair_heights(pulses[k], peaks, known, filters.echoes[k], timing)
-            thresholds[k], silhouettes[k] = split(heights)
-            found = peaks[heights > thresholds[k]]
+            known = unit.train.times + filters.offsets[k]
+            detection = detect(pulses[k], known, filters.echoes[k], timing)
+            thresholds[k], silhouettes[k] = detection.threshold, detection.silhouette
+            found = detection.firings
             (shared,) = common(known, [found], timing)
             agreements[k] = shared / (len(known) + len(found) - shared)
         active |= agreements > _LEAST_AGREEMENT
         layers.append(_Layer(filters, np.where(active, thresholds, np.inf)))
-        decoding.detect(layers[-1], pulses)
+        decoding.revise(layers[-1], pulses)
         if len(layers) > 1 and agreements.mean() < before + _LEAST_GAIN:
             break
         before = agreements.mean()

@@ -11,7 +11,7 @@ from .filters import Filters, Whitener, Whiteners
 from .quality import Quality, Unit
 from .residual import Residual
 from .search import search
-from .trains import Train, fair_heights, peaks_of, split
+from .trains import Train, detect
 
 logger = logging.getLogger(__name__)
 
@@ -66,11 +66,9 @@ def _detect_again(residual: Residual, units: list[Unit], whitener: Whitener) -> 
     for unit, pulses, offset, echo in zip(
         units, trains, filters.offsets, filters.echoes, strict=True
     ):
-        peaks = peaks_of(pulses, timing)
-        heights = fair_heights(pulses, peaks, unit.train.times + offset, echo, timing)
-        threshold, unit.silhouette = split(heights)
+        found = detect(pulses, unit.train.times + offset, echo, timing)
         residual.add(unit.train, unit.average[0])
-        unit.train = Train.at(pulses, peaks[heights > threshold], offset)
+        unit.train, unit.silhouette = Train.at(pulses, found.firings, offset), found.silhouette
         residual.add(unit.train, -unit.average[0])
 
 

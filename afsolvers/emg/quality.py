@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .timing import Timing
+from .timing import SLACK, Timing
 from .trains import LEAST_FIRINGS, Train, irregularity, repeats
 
 _ENOUGH_FIRINGS = 20  # an average of fewer can fit them, whatever they are
@@ -14,9 +14,9 @@ _BEYOND_DOUBT = 0.35  # of the least silhouette's distance from 1; pauses are th
 _SLOWEST = 0.35  # seconds; no unit is so slow, but a heart is
 _LEAST_HERTZ = 35.0  # a large unit's tail has about 25, and a deep unit 50
 _UNHURRIED = 0.06  # seconds; faster trains can't show the short intervals that give chance away
-# Shares of common firings, and their slack in half milliseconds. The first is the field's limit.
+# Shares of common firings, and their slack in seconds. The first is the field's limit.
 # The second tells what is left of a large action potential, whose timing is vague.
-_REPEATS = (0.3, 1), (0.55, 6)
+_REPEATS = (0.3, SLACK), (0.55, 3e-3)
 _LENIENCE = 2.0  # a unit is worth peeling off within this many times the limits
 UNMISTAKABLE = 0.95
 """A silhouette that merged units seldom have."""
@@ -53,7 +53,7 @@ class Quality:
 
     def _hertz(self, shape: np.ndarray) -> float:
         """The frequency of a sine that changes as much in 2 ms."""
-        lag = 4 * self.timing.slack
+        lag = self.timing.samples(2e-3)
         correlation = np.vdot(shape[lag:], shape[:-lag]) / np.vdot(shape, shape)
         return np.arccos(correlation) * self.timing.sfreq / (2 * np.pi * lag)
 

@@ -14,7 +14,7 @@ from .filters import Whitener
 from .quality import UNMISTAKABLE
 from .residual import Residual
 from .timing import Timing
-from .trains import LEAST_FIRINGS, fair_heights, irregularity, peaks_of, repeats, split
+from .trains import LEAST_FIRINGS, detect, irregularity, repeats
 
 _SEEDS = 24  # most of them lead to the dozen clearest units, so more would find no more
 _POOL = 256  # random instants, of which the loudest are the seeds
@@ -71,14 +71,12 @@ def _next(
     old: Candidate, pulses: np.ndarray, echo: float, count: int | None, timing: Timing
 ) -> Candidate:
     """The `count` highest peaks, or else those above the threshold."""
-    peaks = peaks_of(pulses, timing)
-    heights = fair_heights(pulses, peaks, old.times, echo, timing)
+    peaks, heights, _, silhouette = found = detect(pulses, old.times, echo, timing)
     if count and len(peaks) > 2 * count:
         order = np.argsort(-heights)
         clarity = heights[order[count // 2]] / (heights[order[len(order) // 2]] + 1e-20)
         return Candidate(np.sort(peaks[order[:count]]), clarity)
-    threshold, silhouette = split(heights)
-    times = peaks[heights > threshold]
+    times = found.firings
     changed = len(np.setxor1d(old.times, times, assume_unique=True))
     return Candidate(times, silhouette, changed < _SETTLED * len(times))
 

@@ -9,7 +9,8 @@ _HALF = 0.03  # seconds; a band-passed action potential has died away this far f
 _FADING = 0.5  # of its length
 _LONGEST_FILTER = 0.02  # seconds
 _GAP = 0.02  # seconds; no unit keeps up 50 firings a second
-_SLACK = 5e-4  # seconds within which the field counts two firings as one
+SLACK = 5e-4
+"""Seconds within which the field counts two firings as one."""
 _LONGEST_STEP = 1e-3  # seconds; longer ones would alias the band of surface EMG
 _DIMENSIONS = 1024  # about what Negro and others (2016) recommend
 _LEAST_DELAYS = 6
@@ -27,7 +28,7 @@ class Timing:
     @cached_property
     def half(self) -> int:
         """An action potential lasts this long on either side of its firing."""
-        return max(round(_HALF * self.sfreq), self.reach)
+        return max(self.samples(_HALF), self.reach)
 
     @cached_property
     def taper(self) -> np.ndarray:
@@ -47,11 +48,15 @@ class Timing:
     @cached_property
     def gap(self) -> int:
         """The shortest interval between a unit's firings."""
-        return round(_GAP * self.sfreq)
+        return self.samples(_GAP)
 
     @cached_property
     def slack(self) -> int:
-        return max(round(_SLACK * self.sfreq), 1)
+        return self.samples(SLACK)
+
+    def samples(self, seconds: float) -> int:
+        """At least 1."""
+        return max(round(seconds * self.sfreq), 1)
 
 
 def choose_timing(samples: np.ndarray, sfreq: float, n_delays: int | None) -> Timing:

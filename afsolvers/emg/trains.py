@@ -1,14 +1,17 @@
 """From a pulse train to firings."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .kernels import add_copies, count_common, find_peaks
-from .timing import Timing
+from .timing import SLACK, Timing
 
 LEAST_FIRINGS = 10
 _OUTLIERS = 5  # peaks that count for no more than the next, lest they form a class of their own
+_CLEAR = 0.9  # a silhouette
+_CROWDED = 0.8  # the share of firings among the peaks
 _SIZE_TRUST = 0.5  # the other half of a pulse's excess height is taken for noise
 _AMPLE = 0.075  # seconds that are never a short interval: near its threshold a unit is erratic
 _BY_CHANCE = 2  # more firings coincide at the best of all delays
@@ -44,24 +47,46 @@ class Train:
         add_copies(signal.reshape(-1), starts, self.weights, shape.ravel(), slope.ravel())
 
 
-def peaks_of(pulses: np.ndarray, timing: Timing) -> np.ndarray:
-    """The times at which a unit may have fired."""
-    room = np.empty(len(pulses) // timing.gap + 1, np.int64)
-    return room[: find_peaks(pulses, timing.gap, room)]
+class Detection(NamedTuple):
+    """The peaks of a pulse train, and which of them are firings."""
+
+    peaks: np.ndarray
+    heights: np.ndarray
+    threshold: float
+    silhouette: float
+
+    @property
+    def firings(self) -> np.ndarray:
+        return self.peaks[self.heights > self.threshold]
 
 
-def fair_heights(
-    pulses: np.ndarray, peaks: np.ndarray, own: np.ndarray, echo: float, timing: Timing
-) -> np.ndarray:
-    """The peaks' heights, as they would be if each had played no part in making the filter.
+def detect(pulses: np.ndarray, own: np.ndarray, echo: float, timing: Timing) -> Detection:
+    """Each peak counts as if it had played no part in making the filter.
 
     A filter that is an average over the times `own` finds their noise again, as an `echo`.
     """
-    near = own.searchsorted(peaks - timing.slack) < own.searchsorted(peaks + timing.slack, "right")
-    return np.maximum(pulses[peaks] - echo * near, 0)
+
+    def apart(gap: int) -> Detection:
+        peaks = peaks_of(pulses, gap)
+        near = own.searchsorted(peaks - timing.slack) < own.searchsorted(peaks + timing.slack + 1)
+        heights = np.maximum(pulses[peaks] - echo * near, 0)
+        return Detection(peaks, heights, *_split(heights))
+
+    found = apart(timing.gap)
+    if found.silhouette < _CLEAR:  # a fast unit leaves no room for other peaks to compare with
+        dense = apart(timing.gap // 2)
+        if dense.silhouette > _CLEAR and len(dense.firings) > _CROWDED * len(found.peaks):
+            return found._replace(threshold=dense.threshold, silhouette=dense.silhouette)
+    return found
 
 
-def split(heights: np.ndarray) -> tuple[float, float]:
+def peaks_of(pulses: np.ndarray, gap: int) -> np.ndarray:
+    """The times at which a unit may have fired."""
+    room = np.empty(len(pulses) // gap + 1, np.int64)
+    return room[: find_peaks(pulses, gap, room)]
+
+
+def _split(heights: np.ndarray) -> tuple[float, float]:
     """The threshold between firings and other peaks, by 2-means, and their silhouette.
 
     As in Negro and others (2016), that is 1 less the ratio of the firings' squared distances from
@@ -92,18 +117,18 @@ def irregularity(times: np.ndarray, timing: Timing) -> tuple[float, float, float
 
 
 def common(
-    times: np.ndarray, others: list[np.ndarray], timing: Timing, slacks: int = 1
+    times: np.ndarray, others: list[np.ndarray], timing: Timing, slack: float = SLACK
 ) -> np.ndarray:
     """How many firings a train shares with each other one, at the delay at which that is most."""
     joined = np.concatenate([part for other in others for part in (other, _END)])
     counts, shared = np.zeros(4 * timing.half + 1, np.int64), np.zeros(len(others), np.int64)
-    count_common(times, joined, slacks * timing.slack, counts, shared)
+    count_common(times, joined, timing.samples(slack), counts, shared)
     return shared
 
 
 def repeats(
-    times: np.ndarray, others: list[np.ndarray], timing: Timing, share: float, slacks: int = 1
+    times: np.ndarray, others: list[np.ndarray], timing: Timing, share: float, slack: float = SLACK
 ) -> bool:
     """Whether a train and one of the `others` have that share of the shorter one in common."""
     limits = share * np.minimum(len(times), [len(other) for other in others]) + _BY_CHANCE
-    return bool(others) and bool((common(times, others, timing, slacks) > limits).any())
+    return bool(others) and bool((common(times, others, timing, slack) > limits).any())

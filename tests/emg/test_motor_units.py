@@ -44,6 +44,16 @@ def test_random_muscles_give_no_false_unit_and_no_repeat(seed):
     assert found.found >= max(0.7 * found.units, 3) and found.false == found.repeats == 0
 
 
+@pytest.mark.parametrize(("rate", "sfreq"), [(4, 2000), (32, 2000), (12, 512)])
+def test_slow_and_fast_units_and_a_low_sampling_rate(rng, rate, sfreq):
+    X = rng.normal(0, 0.2, (8 * sfreq, 12))
+    truth = [rng.normal(sfreq / rate, 0.1 * sfreq / rate, 7 * rate).cumsum() for _ in range(4)]
+    truth = [times.astype(int) for times in truth]
+    for times in truth:
+        X[times[:, None] + np.arange(5)] += rng.normal(size=(5, 12))
+    assert score(fit(X, sfreq=sfreq).firings_, truth, sfreq) == (4, 4, 0, 0)
+
+
 def test_the_files_units_are_found_in_a_real_recording(dataset):
     file = dataset("openhdemg_vastus_hdsemg")
     theirs = [np.flatnonzero(train) for train in file["mu_firings"].T]
@@ -168,6 +178,7 @@ NOTHING = {
     "hum in noise": lambda rng, shape: rng.normal(size=shape) + 30 * hum(rng, shape, 50),
     "hum alone": lambda rng, shape: hum(rng, shape, 50),
     "a heartbeat": lambda rng, shape: rng.normal(size=shape) + heartbeat(rng, shape),
+    "a tone": lambda rng, shape: rng.normal(0, 0.1, shape) + hum(rng, shape, 43),
     "zeros": lambda rng, shape: np.zeros(shape),
 }
 

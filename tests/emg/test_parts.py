@@ -56,7 +56,7 @@ def test_peaks_and_coincidences(seed):
     rng = np.random.default_rng(seed)
     y = rng.normal(size=5000).astype("f4") - seed / 2
     highest = ndimage.maximum_filter1d(y, 2 * TIMING.gap + 1)
-    assert_array_equal(peaks_of(y, TIMING), np.flatnonzero((y == highest) & (y > 0)))
+    assert_array_equal(peaks_of(y, TIMING.gap), np.flatnonzero((y == highest) & (y > 0)))
     own, *others = (rng.integers(41, 200, size).cumsum() for size in (60, 90, 1, 0))
     others.append(own[::2] + rng.integers(-1, 2, 30) + 20 * seed)
     gaps = [np.subtract.outer(own, other) for other in others]
