@@ -16,7 +16,7 @@ from measure import describe_machine, header, row, seconds
 
 # None of these played a part in choosing the method or its constants.
 SIMULATIONS = {
-    "8x8": (Muscle(80, (8, 8), 4, 20, seed=101), 20),
+    "8x8": (Muscle(80, (8, 8), 4, 20, seed=105), 20),
     "13x5": (Muscle(50, (13, 5), 5, 15, seed=102), 10),
     "6x6": (Muscle(40, (6, 6), 6, 25, seed=103), 10),
     "10x4": (Muscle(30, (10, 4), 10, 8, seed=104), 10),

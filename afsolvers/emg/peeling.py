@@ -30,8 +30,10 @@ def peel(
     units: list[Unit] = []
     whitener, counts = whiteners.first, [0]
     for n_iter in range(1, max_iter + 1):
-        for candidate in search(residual, whitener, rng):
-            unit = _centred(residual, candidate.times, candidate.clarity)
+        found = [_centred(residual, c.times, c.clarity) for c in search(residual, whitener, rng)]
+        if sum(quality.removable(unit) and quality.is_new(unit, units) for unit in found) < 2:
+            quality = replace(quality, stalled=True)
+        for unit in found:
             if quality.removable(unit) and quality.is_new(unit, units):
                 residual.add(unit.train, -unit.average[0])
                 units.append(unit)

@@ -18,6 +18,7 @@ _UNHURRIED = 0.06  # seconds; faster trains can't show the short intervals that 
 # The second tells what is left of a large action potential, whose timing is vague.
 _REPEATS = (0.3, SLACK), (0.55, 3e-3)
 _LENIENCE = 2.0  # a unit is worth peeling off within this many times the limits
+_OBSTACLE = 0.85  # a silhouette that noise has only with few firings
 UNMISTAKABLE = 0.95
 """A silhouette that merged units seldom have."""
 
@@ -38,6 +39,8 @@ class Quality:
 
     least_silhouette: float
     timing: Timing
+    stalled: bool = False
+    """Whether the search has stopped finding units."""
 
     def passes(self, unit: Unit, lenience: float = 1.0) -> bool:
         times = unit.train.times
@@ -59,8 +62,10 @@ class Quality:
 
     def removable(self, unit: Unit) -> bool:
         """Whether it nearly passes, or is so clear that it would draw every search to itself, as
-        a recurring artefact does."""
-        clear = unit.silhouette > UNMISTAKABLE and len(unit.train.times) >= LEAST_FIRINGS
+        a recurring artefact or a pair of like units does."""
+        count = len(unit.train.times)
+        clear = unit.silhouette > UNMISTAKABLE and count >= LEAST_FIRINGS
+        clear |= self.stalled and unit.silhouette > _OBSTACLE and count >= 4 * _ENOUGH_FIRINGS
         return clear or self.passes(unit, _LENIENCE)
 
     def distinct(self, units: list[Unit], test: Callable[[Unit], bool]) -> list[int]:
