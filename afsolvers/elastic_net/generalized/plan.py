@@ -26,7 +26,8 @@ _COEFFICIENTS, _PREDICTORS = 1 << 21, 1 << 22  # that the host holds at a time
 _COPIES = 24  # of those, on a device
 _CALLS = 1e7  # multiply-adds that take as long as the interpreter does for an iteration
 _CHEAP_HESSIAN = 2 * _CALLS
-_NEWTON_STEPS, _LEAST_PATIENCE = 1.5, 400  # what first-order methods may spend; iterations
+_NEWTON_STEPS = 1.5  # what a first-order method may spend
+_PATIENCE = 400, 3000  # its least and most iterations; two runs must leave some of max_iter
 _GRAM_ITERATIONS = 150
 _CHEAP_POLISH = 3e6
 _WORTH_FLOAT32 = 2e6  # multiply-adds in a pass
@@ -51,7 +52,8 @@ class Shape(NamedTuple):
     @property
     def own_hessian(self) -> float:
         """Multiply-adds, to form one and to use it."""
-        return (self.entries**2 / self.n + 20.0 * self.columns**2) * self.classes**2
+        size = self.columns * self.classes
+        return (self.entries * self.classes) ** 2 / self.n + size**2 * (20 + size / 12)
 
     @property
     def iteration(self) -> float:
@@ -76,7 +78,7 @@ def stages(shape: Shape, effort: int) -> list[Stage]:
         return [newton._replace(extra=1), *last[1:]]
     worth = shape.entries * rows > _WORTH_FLOAT32 and rows * shape.steps > 3
     dtypes = (np.float32, np.float64)[effort > 0 or not (worth or shape.by_products) :]
-    patience = int(max(_NEWTON_STEPS * shape.own_hessian / shape.iteration, _LEAST_PATIENCE))
+    patience = int(np.clip(_NEWTON_STEPS * shape.own_hessian / shape.iteration, *_PATIENCE))
     fista = [Stage("fista", dtype, patience) for dtype in dtypes]
     shared = [Stage("shared", dtype, patience // 10) for dtype in dtypes]
     widest = min(max(_WIDE * shape.n, _SPARSE_FEATURES), LARGEST_HESSIAN)
