@@ -110,6 +110,8 @@ class Exact:
         b = decimals(coef)
         assert (b >= self.lower).all() and (b <= self.upper).all()
         value = self._value(b, Decimal(float(intercept)) - self.y_mean + self.mean @ b)
+        if np.count_nonzero(b) > 2 * len(self.y):  # dropping them one by one would take minutes
+            b = np.minimum(np.maximum(0 * b, self.lower), self.upper)
         excess = value - self._value(self._optimum(b))
         return float(value), float(excess), float(self.w @ self.y**2 / 2)
 
