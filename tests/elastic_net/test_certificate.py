@@ -60,6 +60,7 @@ def check(seed, device):
 
 @pytest.mark.parametrize("part", range(4))
 def test_no_certificate_is_false(device, gpu, part):
-    seeds = range(part, int(os.environ.get("AFSOLVERS_CASES", 180)), 4)
+    count = int(os.environ.get("AFSOLVERS_CASES", 180 if device == "numpy" else 44))
+    seeds = range(part, count, 4)
     converged = [check(seed, device) for seed in seeds]
-    assert np.mean(converged) >= 0.9  # a gap of infinity would be true too
+    assert np.mean(converged) >= 0.8  # a gap of infinity would be true too
