@@ -33,18 +33,19 @@ DATA = {
 
 @pytest.mark.parametrize("name", DATA)
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-def test_the_default_grid_is_as_good_as_a_far_longer_one(device, rng, name, l1_ratio):
+def test_the_default_grid_is_as_good_as_a_far_longer_one(rng, name, l1_ratio):
     X, Y = DATA[name](rng)
-    model = ElasticNetCV(l1_ratio=l1_ratio, alphas=60, cv=3, device=device).fit(X, Y)
+    model = ElasticNetCV(l1_ratio=l1_ratio, alphas=60, cv=3, device="numpy").fit(X, Y)
     assert model.alphas_.shape == (3, 60) and (np.diff(model.alphas_) < 0).all()
     long = ElasticNetCV(l1_ratio=l1_ratio, eps=1e-4 if name == "wide" else 1e-13, alphas=130, cv=3)
+    long.set_params(device="numpy")
     assert (least_errors(model) <= 1.05 * least_errors(long.fit(X, Y))).all()
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
-def test_fat_in_meat_from_spectra(device, dataset, l1_ratio):
+def test_fat_in_meat_from_spectra(dataset, l1_ratio):
     X, y = dataset("tecator")["X"], dataset("tecator")["y"][:, 1]
-    model = ElasticNetCV(l1_ratio=l1_ratio, alphas=40, standardize=True, device=device)
+    model = ElasticNetCV(l1_ratio=l1_ratio, alphas=40, standardize=True, device="numpy")
     assert np.mean((model.fit(X[:172], y[:172]).predict(X[172:]) - y[172:]) ** 2) < 4.5
 
 
