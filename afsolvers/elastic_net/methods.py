@@ -65,7 +65,17 @@ class Methods(NamedTuple):
         if plan.method in ("descent", "cd"):
             return self._descended(lanes, with_admm=plan.method == "descent")
         patience = plan.patience if plan.method == "proximal" else 0
-        return iterate(device, gram, lanes, self.controls, patience, finish=device is gram.xp)
+        found = iterate(device, gram, lanes, self.controls, patience, finish=device is gram.xp)
+        if device is not gram.xp and len(gram.norms) <= self.controls.exact_size:
+            # float32 can't give a small problem its last digits.
+            where = np.nonzero(found.iterations < self.controls.max_iter)
+            if len(where[0]):
+                before = found.apart(where)
+                polished = self.on_host(lanes.apart(where, before.coefs))
+                found.put(
+                    where, replace(polished, iterations=polished.iterations + before.iterations)
+                )
+        return found
 
     def _descended(self, lanes: Lanes, with_admm: bool) -> Solution:
         if self.gram.matrix is None:

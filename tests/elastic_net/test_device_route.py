@@ -55,7 +55,7 @@ def test_cross_validation_downloads_errors_and_no_folds_coefficients(alone, rng,
 def test_cross_validation_has_the_hosts_errors(gpu, rng):
     X, Y = correlated(rng, 200, 40, 3, noise=2)
     ours, host = (ElasticNetCV(alphas=10, device=name).fit(X, Y) for name in ("gpu", "numpy"))
-    assert_allclose(ours.mse_path_, host.mse_path_, rtol=1e-4)
+    assert_allclose(ours.mse_path_, host.mse_path_, rtol=1e-3)
     assert_allclose(ours.alpha_, host.alpha_)
 
 

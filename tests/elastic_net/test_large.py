@@ -23,7 +23,7 @@ def test_a_small_device_streams_rows_and_targets(counting, rng, monkeypatch, p):
     model = ElasticNet(0.05, solver="admm", device="counting").fit(X, Y)
     assert_allclose(model.coef_, ElasticNet(0.05).fit(X, Y).coef_, atol=2e-3)
     assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-10)
-    assert max(8 * rows * columns for rows, columns in counting.uploads) <= 400_000
+    assert all(8 * rows * columns <= 400_000 for rows, columns in counting.uploads)
 
 
 def test_100000_targets(device, rng):

@@ -19,7 +19,10 @@ def test_the_first_alpha_is_the_smallest_with_nothing_fitted(device, seed):
     path = elastic_net_path(X, y, alphas=2, eps=1 - 1e-4, sample_weight=w, tol=1e-14, **options)
     penalized = options.get("penalty_factor", np.ones(X.shape[1])) > 0
     origin = np.clip(np.zeros(X.shape[1]), *options.get("bounds", (0, 0)))
-    assert (path.coefs != origin)[:, penalized].any(1).tolist() == [False, True]
+    moved = np.abs(path.coefs - origin)[:, penalized].max(1)
+    assert moved[0] < 1e-4 * moved[1]
+    first = elastic_net_path(X, y, alphas=1, sample_weight=w, **options)
+    assert (first.coefs == origin)[:, penalized].all()
 
 
 def test_each_target_has_its_own_grid(device, rng):

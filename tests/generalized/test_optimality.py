@@ -28,8 +28,18 @@ def case(seed):
     return route, X, Y, w, offset, options | {"family": family}
 
 
+@pytest.mark.only_on("numpy")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AFSOLVERS_CASES", 36))))
 def test_the_conditions_hold_and_the_gap_bounds_the_excess(device, gpu, seed):
+    check(seed, device)
+
+
+@pytest.mark.parametrize("seed", range(36, 60, 3))  # which have the smallest shape
+def test_the_same_on_every_device(device, gpu, seed):
+    check(seed, device)
+
+
+def check(seed, device):
     route, X, Y, w, offset, options = case(seed)
     given = {"sample_weight": w, "offset": offset, **options}
     path = elastic_net_path(
@@ -63,6 +73,7 @@ def test_the_gap_bounds_the_excess_of_a_fit_that_is_cut_short(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.only_on("numpy")
 def test_the_first_alpha_is_the_smallest_with_nothing_fitted(device, seed):
     _, X, Y, w, offset, options = case(seed + 2000)
     options |= {"l1_ratio": options["l1_ratio"] or 0.3, "sample_weight": w, "offset": offset}

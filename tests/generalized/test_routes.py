@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import glm
 from afsolvers import ElasticNet, ElasticNetClassifier, ElasticNetClassifierCV, elastic_net_path
 from afsolvers.elastic_net.generalized import plan
+from afsolvers.samples.inputs import to_host
 from afsolvers_backends import get_backend
 from benchmarks.measure import peak_memory
 from large import mapped
@@ -28,7 +29,7 @@ def shape(n, columns, lanes=1, classes=1, steps=1, density=1.0, grouped=False, g
         (shape(70, 4000), ("fista", "float64")),
         (shape(20_000, 8000, density=0.002), ("fista", "float64")),
         (shape(1000, 600, 12, steps=50, grouped=True), ("fista", "float32")),
-        (shape(500, 20, gpu=True), ("fista", "float32")),
+        (shape(5000, 200, gpu=True), ("fista", "float32")),
     ],
 )
 def test_the_table(shape, first):
@@ -59,9 +60,7 @@ def test_predictions_stay_on_the_device(device, rng):
         model = ElasticNetClassifier(device=device).fit(there, y)
         found = model.predict_proba(there, offset=X[:, 0])
         assert type(found) is type(there) and (model.predict(there) == model.predict(X)).all()
-        with xp.activate():
-            (found,) = xp.download(xp.adopt(found))
-        assert_allclose(found, model.predict_proba(X, offset=X[:, 0]), atol=1e-5)
+        assert_allclose(to_host(found), model.predict_proba(X, offset=X[:, 0]), atol=1e-5)
 
 
 def test_a_small_device_streams(gpu, rng, monkeypatch):

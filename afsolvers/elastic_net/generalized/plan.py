@@ -84,10 +84,10 @@ def stages(shape: Shape, effort: int) -> list[Stage]:
     widest = min(max(_WIDE * shape.n, _SPARSE_FEATURES), LARGEST_HESSIAN)
     if shape.is_grouped or shape.classes > 1 or shape.columns > widest:
         shared = []
-    if shape.by_products:
-        return fista + shared[-1:] + last
     if shape.lanes * shape.own_hessian <= _CHEAP_POLISH and shape.steps == 1:
         return [newton._replace(extra=2), *last[1:]]
+    if shape.by_products:
+        return fista + shared[-1:] + last
     if shape.lanes * shape.own_hessian <= _CHEAP_HESSIAN and not shape.is_grouped:
         return last if shape.lanes == 1 or not shared else shared + last
     is_scattered = shape.is_sparse and shape.columns > _SPARSE_FEATURES

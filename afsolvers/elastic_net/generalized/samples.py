@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from afsolvers_backends import Array, Backend
+from afsolvers_backends import Array, Backend, get_backend
 
 from ...runtime.lazy import lazy
 from ...samples.local import LocalRows
@@ -93,6 +93,10 @@ def _point(block: Block, with_spreads: bool) -> list[Array]:
     return [*block.products(pull), *map(block.total, (loss, variance, *squares))]
 
 
+def _host(chunk: Any) -> Backend:
+    return get_backend("numpy")
+
+
 def _narrowed(xp: Backend, x: Array, y: Array, w: Array, *constants: Any) -> list[Array]:
     columns, centre, inverse, dtype = constants
     x = xp.take(x, columns, 1) - centre
@@ -154,6 +158,12 @@ class Samples:
             rows, centre = rows.narrowed(columns, 1 / units, dtype), centre / units
         else:
             centre = centre if self.shift is None else self.shift[0, columns]
+            if dtype is np.float64 and not rows.backend.has_float64:  # which would round the copy
+                rows = (
+                    rows.on_host()
+                    if isinstance(rows, LocalRows)
+                    else replace(rows, backend=HOST, choose=_host)
+                )
             constants = columns, centre[None], 1 / units[None], np.dtype(dtype)
             if (
                 isinstance(rows, LocalRows)
