@@ -16,9 +16,13 @@ from regression import correlated
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("estimator", [ElasticNet, ElasticNetCV])
-def test_estimator_checks(device, estimator):
-    check_estimator(estimator(device=device))
+def test_estimator_checks(device):
+    check_estimator(ElasticNet(device=device))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_estimator_checks_of_cross_validation():
+    check_estimator(ElasticNetCV())
 
 
 def test_pipeline_grid_search_and_pickle(device, rng):
