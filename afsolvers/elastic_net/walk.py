@@ -73,9 +73,10 @@ def conditioning(regression: Regression, lanes: Lanes) -> tuple[Gram, np.ndarray
         if curvature := regression.curvature(gram.delicate(a1, lanes.a2[weak].min())):
             smooth = (lanes.a2 <= least[1]) & (lanes.a1 <= least[0] * y_norms)
             return gram.given(curvature), smooth, nowhere
-    if regression.plan.resident:
-        weak &= lanes.a2 <= _WORTH_A_TRY * most[1]
     if not len(penalty.unpenalized):
+        # Only here: a curvature below holds for the unpenalized features, not for other weak ones.
+        if regression.plan.resident:
+            weak &= lanes.a2 <= _WORTH_A_TRY * most[1]
         return gram, nowhere, weak
     curvature = regression.curvature(penalty.unpenalized)
     return gram.given(curvature), nowhere | (not len(penalty.penalized)), weak | (not curvature)

@@ -58,6 +58,11 @@ def check(seed, device):
     return converged or route == "cut short"
 
 
+@pytest.mark.parametrize("seed", [1573, 3346])
+def test_weak_penalties_beside_unpenalized_features(device, gpu, seed):
+    check(seed, device)
+
+
 @pytest.mark.parametrize("part", range(4))
 def test_no_certificate_is_false(device, gpu, part):
     count = int(os.environ.get("AFSOLVERS_CASES", 180 if device == "numpy" else 44))
