@@ -265,7 +265,13 @@ class ArrayFireBackend(HostFactorizations):
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         shape = list(arrays[0].shape)
         shape[axis] = sum(a.shape[axis] for a in arrays)
-        raw = reduce(lambda x, y: af.join(1 - axis, x, y), (a.raw for a in arrays))
+
+        def join(*pair: Any) -> Any:
+            # OpenCL's strided copy doesn't build for vectors over 16 bytes. Lazy arrays avoid it.
+            lazily = self.platform == "opencl" and not self.is_gpu and axis
+            return af.join(1 - axis, *(raw * 1.0 if lazily else raw for raw in pair))
+
+        raw = reduce(join, (a.raw for a in arrays))
         return self._wrap(raw, shape, arrays[0].dtype)
 
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:

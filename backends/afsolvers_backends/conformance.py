@@ -115,6 +115,8 @@ def layout(t: Trial) -> None:
 
 
 def filling(t: Trial) -> None:
+    x, a = t.pair((5, 16))  # whole vectors, which a device may copy in a way of its own
+    t.same(t.xp.concatenate([a, a, a], 1), np.tile(x, 3))
     for (rows, columns), height in itertools.product(SHAPES, (1, 2, 9)):
         x, a = t.pair((rows, columns))
         filled = t.xp.full((rows, columns), 0.0, t.dtype)
