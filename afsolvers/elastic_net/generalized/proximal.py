@@ -57,7 +57,10 @@ class Fista:
         for _ in range(count):
             g = objective.loss.gradient(ahead, objective.targets)
             terms = xp.fuse(_secant)(b, ahead, ahead_was, b_was, g, g_was, metric)
-            sums = (objective.pooled(xp, xp.sum(a, 1)) for a in terms)
+            sums = [xp.sum(a, 1) for a in terms]
+            if objective.classes > 1:  # together, which saves launches
+                pooled = objective.pooled(xp, xp.concatenate(sums, 1))
+                sums = [xp.take(pooled, slice(i, i + 1), 1) for i in range(len(sums))]
             curvature, age = xp.fuse(_pace)(*sums, curvature, age, self.decay, self.least)
             steep, self.decay = metric * curvature, _DECAY
             new = self.penalty.prox(xp.fuse(_pull)(ahead, g, steep)[0], steep)
