@@ -35,6 +35,13 @@ def blas_threads(_=None):
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
+@pytest.fixture(autouse=True)
+def every_blas():
+    """A fit sees the libraries that were loaded at the first. A backend may have brought more."""
+    blas._libraries.cache_clear()
+    blas._controls.cache_clear()
+
+
 @pytest.fixture
 def three_threads():
     """A limit as a user sets one, which makes the tests the same on any number of cores."""
