@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from afsolvers_backends import Array, Backend
-
 from ..samples.checks import check_count, check_number
 from ..samples.inputs import to_host
 from ..samples.matrices import as_row
 from ..samples.values import as_reals
 from .model.options import check_alphas
+from .model.penalty import pulls
 from .model.regression import Regression
 from .walk import batches, null_model
 
@@ -28,10 +27,6 @@ def parse_alphas(alphas: Any, eps: Any, k: int) -> tuple[np.ndarray | None, int]
         )
     steps = grid.shape[-1]
     return np.broadcast_to(np.sort(grid)[..., ::-1], (k, steps)).copy(), steps
-
-
-def _pulls(xp: Backend, g: Array, rising: Array, falling: Array) -> tuple[Array]:
-    return (xp.maximum(g * rising, g * falling),)
 
 
 def alpha_max(regression: Regression, l1_ratio: float) -> np.ndarray:
@@ -57,7 +52,7 @@ def alpha_max(regression: Regression, l1_ratio: float) -> np.ndarray:
         if null is None and origin.any():
             null = xp.take(as_row(xp, origin), 0 * targets, 0)
         g = regression.cross(targets) if null is None else regression.gradients(null, targets)
-        top[targets] = xp.download(xp.max(xp.fuse(_pulls)(g, *ways)[0], 1))[0][:, 0]
+        top[targets] = xp.download(xp.max(xp.fuse(pulls)(g, *ways)[0], 1))[0][:, 0]
     # A hair higher, so that rounding lets no feature in. Without any pull, every alpha would do.
     return np.where(top > 0, top * (1 + 1e-14) / regression.strength, 1.0)
 

@@ -12,6 +12,7 @@ from afsolvers_backends import Array, Backend
 from ...samples.matrices import as_column, columns_to_host
 from ..model import penalty
 from ..model.gram import Gram
+from ..model.groups import Separable
 from ..model.lanes import Lanes
 from .certificate import Block, certify
 
@@ -41,16 +42,12 @@ def _moves(xp: Backend, b: Array, b_was: Array, dual: Array, dual_was: Array) ->
     return (b - b_was) * (b - b_was), (dual - dual_was) * (dual - dual_was)
 
 
-def _subgradient(xp: Backend, b: Array, g: Array, *h: Array) -> tuple[Array]:
-    return (penalty.subgradient(xp, b, g, *h),)
-
-
 class Admm:
     """x minimizes the loss near b, and b the penalty near x."""
 
     def __init__(self, block: Block, b: Array, rho: np.ndarray) -> None:
         self.block, self.b, self.rho, self.g = block, b, rho, block.gradient(b)
-        (self.dual,) = block.xp.fuse(_subgradient)(b, self.g, *block.h)
+        self.dual = Separable(block.xp, block.h).subgradient(b, self.g)
 
     def advance(self, count: int) -> np.ndarray:
         """Iterate, and return what `certify` finds."""

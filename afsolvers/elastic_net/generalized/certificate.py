@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from afsolvers_backends import Array, Backend
+from afsolvers_backends import Array
 
 from ...samples.matrices import EPS, as_column, columns_to_host
 from ..model.family import GAUSSIAN
 from ..model.groups import Separable
+from ..model.penalty import pulls
 from . import plan
 from .hessians import own_hessians
 from .objective import Objective, Verdict, unpenalized
@@ -107,15 +108,11 @@ def _face(
     return xp.where(held, 0.0 * b, face), xp.where(free > 0.0, 0.0 * b, nearest)
 
 
-def _pull(xp: Backend, g: Array, rising: Array, falling: Array) -> tuple[Array]:
-    return (xp.maximum(g * rising, g * falling),)
-
-
 def pulls_of(problem: "Problem", g: Array, targets: np.ndarray) -> Array:
     """From the gradient over all features."""
     xp = problem.samples.xp
-    (pulls,) = xp.fuse(_pull)(g, *problem.ways(targets))
-    return pulls if problem.groups is None else problem.groups.norms(xp, pulls)
+    (each,) = xp.fuse(pulls)(g, *problem.ways(targets))
+    return each if problem.groups is None else problem.groups.norms(xp, each)
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")

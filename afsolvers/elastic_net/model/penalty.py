@@ -140,3 +140,8 @@ def where_delicate(xp: Backend, y_norm: Array, then: Array, otherwise: Array, *h
     a1, a2, w1, w2, lower, upper = h
     margin = xp.minimum(DELICATE_L1 * y_norm - a1 * w1, DELICATE_L2 - a2 * w2)
     return xp.where(xp.where(lower < upper, margin, -1.0) >= 0.0, then, otherwise)
+
+
+def pulls(xp: Backend, g: Array, rising: Array, falling: Array) -> tuple[Array]:
+    """How hard the gradient pulls each feature, in the directions open to it."""
+    return (xp.maximum(g * rising, g * falling),)
