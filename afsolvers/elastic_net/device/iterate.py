@@ -136,7 +136,9 @@ def iterate(
         controls,
         finish and min(block.gram.array.shape) <= controls.exact_size,
     )
-    b, open_ = ledger.run(Fista, block, b, np.arange(k * steps), 0)
+    open_ = np.arange(k * steps)
+    if lanes.start is not None:
+        b, open_ = ledger.run(Fista, block, b, open_, 0)
     slow = open_
     if len(open_):
         rough = Block.of(gram, lanes, y_norm, device, np.float32)
