@@ -233,7 +233,7 @@ def descend_on_gram(
                 # While many features are still entering, a rough solution is enough.
                 rough = len(moving) > 8 + 1.15 * support
                 goal = 0.1 * gap if rough else 0.5 * tol * objective
-                patience = 10 + len(moving) // (2 if lane == coefs.shape[1] - 1 else 8)
+                patience = 10 + len(moving) // 8
                 most = min(max_iter - used, patience, 2 * CYCLE if rough else 100)
                 sweeps = _sweeps(
                     compact,
@@ -253,7 +253,7 @@ def descend_on_gram(
                 )
                 for a in range(size):
                     b[active[a]] = x[a]
-                used, swept = used + sweeps, swept + (0 if rough and used < 100 else sweeps)
+                used, swept = used + sweeps, swept + (0 if rough and used < 50 else sweeps)
                 budget -= support * p + 1.2 * sweeps * len(moving) * size
                 crawling = swept >= patience
             gaps[t, lane], objectives[t, lane], iterations[t, lane] = gap, objective, used
