@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numba import uint64
+from scipy import sparse
 
 from afsolvers_backends import jit
 
@@ -28,6 +29,18 @@ def parts_of(x: Any) -> Compressed:
 
 def _plain(a: np.ndarray) -> np.ndarray:
     return a if a.flags.c_contiguous and a.flags.writeable else a.copy()
+
+
+def with_full_columns(x: Any, columns: np.ndarray, values: np.ndarray) -> Any:
+    """A CSC matrix with some ascending columns replaced by the rows of `values`."""
+    n, counts = x.shape[0], np.diff(x.indptr)
+    edges = np.column_stack([x.indptr[columns], x.indptr[columns + 1]]).ravel()
+    data, rows = np.split(x.data, edges), np.split(x.indices, edges)
+    data[1::2], rows[1::2] = values, [np.arange(n, dtype=x.indices.dtype)] * len(columns)
+    counts[columns] = n
+    starts = np.append(0, counts.cumsum(dtype=np.int64))
+    # `csc_array` would widen the row numbers to the type of `starts`.
+    return sparse.csc_matrix((np.concatenate(data), np.concatenate(rows), starts), x.shape)
 
 
 @_compiled

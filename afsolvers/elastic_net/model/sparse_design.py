@@ -13,7 +13,7 @@ from afsolvers_backends import Array, Backend
 from ...runtime.lazy import lazy
 from ...runtime.memory import require_memory
 from ...samples.affine import require_finite_sparse
-from ...samples.compressed import centred_gram, column_sums, parts_of
+from ...samples.compressed import centred_gram, column_sums, parts_of, with_full_columns
 from ...samples.factor import Factor, Origin, block_height, empty_factor, require_factor_memory
 from ...samples.local import LocalRows
 from ...samples.matrices import HOST
@@ -45,6 +45,7 @@ class SparseDesign:
         self.weights = np.ones(self.n) if w is None else w[:, 0]
         self.weight = float(self.weights.sum())
         self._by_columns: tuple[Any, Any] = None, None
+        self._turned: tuple[Any, Any] = None, None
 
     def subset(self, index: slice | np.ndarray) -> "SparseDesign":
         w = None if self.w is None else self.w[index]
@@ -65,11 +66,12 @@ class SparseDesign:
             raise ValueError("X has values too large for their squares to be summed.")
         full = np.flatnonzero(self.weight * means**2 > _FULL * squares)
         if len(full):
-            shift[full] = x[[self.weights.argmax()]].toarray()[0, full]
-            ones = sparse.csc_array(np.ones((self.n, 1)))
-            x = (sparse.csc_array(x) - ones @ sparse.csr_array(shift[None])).tocsc()
-            x.sort_indices()
-            means, squares = self._sums(x)
+            x = x.tocsc()
+            block = x[:, full].toarray().T
+            shift[full] = block[:, self.weights.argmax()]
+            block -= shift[full, None]
+            x = with_full_columns(x, full, block)
+            means[full], squares[full] = block @ self.weights / self.weight, block**2 @ self.weights
         return x, shift, means, squares - self.weight * means**2
 
     def moments(self, *, diagonal: bool, cross: bool = True, resident: bool = False) -> Moments:
@@ -109,7 +111,8 @@ class SparseDesign:
         if self._by_columns[0] is not x:
             by_columns = copy(x.tocsc())
             if self.w is not None:
-                by_columns.data = by_columns.data * np.sqrt(self.weights)[by_columns.indices]
+                roots = np.sqrt(self.weights).take(by_columns.indices, mode="clip")
+                by_columns.data = np.multiply(roots, by_columns.data, roots)
             self._by_columns = x, by_columns
         x = self._by_columns[1]
         return (x, means) if columns is None else (x[:, columns], means[columns])
@@ -145,15 +148,21 @@ class SparseDesign:
     def gradients(self, coefs: np.ndarray, targets: np.ndarray, centres: Centres) -> np.ndarray:
         x, means = self._about(centres)
         pull = GAUSSIAN.pull(HOST, *self._predicted(coefs, targets, centres))
-        return (x.T @ pull).T - np.outer(pull.sum(0), means)
+        return (self._transposed(x) @ pull).T - np.outer(pull.sum(0), means)
+
+    def _transposed(self, x: Any) -> Any:
+        """SciPy takes longer to make this view than to multiply by a small matrix."""
+        if self._turned[0] is not x:
+            self._turned = x, x.T
+        return self._turned[1]
 
     def normal(self, coefs: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
         x, means = self._about(centres)
         fitted = x @ coefs.T
         fitted -= coefs @ means
         pull = fitted if self.w is None else fitted * self.w
-        products = x.T @ pull
-        products -= np.outer(means, HOST.sum(pull, 0))
+        products = self._transposed(x) @ pull
+        products -= means[:, None] * HOST.sum(pull, 0)
         return products.T, HOST.dots(fitted, pull)[0]
 
     def losses(self, coefs: np.ndarray, targets: np.ndarray, centres: Centres) -> np.ndarray:
