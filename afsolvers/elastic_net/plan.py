@@ -28,6 +28,8 @@ SWEEPS_TO_POLISH = 600
 """Descent on columns goes on to full precision if a sweep reads `exact_size` cubed over this."""
 STEPS_A_ROUND = 16
 """Steps of a path that share a working set, and a pass."""
+CLEARLY = 3.0
+"""Times its threshold: a lesser pull at zero often fades as other features enter."""
 GOOD_COMPANY = 32
 """Lanes that make a pass efficient."""
 WORTH_A_THREAD = 3e6
@@ -36,6 +38,8 @@ WORTH_A_THREAD = 3e6
 _LARGEST_SPARSE_RIDGE = 16384  # a Gram matrix of 2 GB; descent on all features is far slower
 _TRIVIAL_FEATURES, _SMALL_FEATURES, _TRIVIAL_PRODUCT = 128, 512, 5e7  # a Gram matrix is as a pass
 _FEATURES_A_PASS, _FEATURES_A_LANE = 320, 40  # the Gram matrix that costs what working sets would
+_FEATURES_AN_EAGER_LANE = 600
+_FORECAST_FEATURES = 200  # the Gram matrix that costs what a forecast and its passes would
 _LANES_TO_FILL = 4  # with a lane for so many features, the working sets' union is everything
 _WIDE_FEATURES_A_TARGET = 24
 _SPARSE_PASSES = 10.0  # that working sets take for a lane
@@ -139,8 +143,17 @@ class Plan:
     def looks_first(self) -> bool:
         """Whether a Gram matrix is so dear that a sample should show if it will be of any use."""
         n, p = self.job.n, self.job.p
-        large = n >= 4 * p and p > _TRIVIAL_FEATURES and float(n) * p * p >= _WORTH_A_LOOK
+        large = n >= 4 * p and p > _TRIVIAL_FEATURES and float(n) * p * p >= 10 * _WORTH_A_LOOK
         return large and self.form == "gram" and not (self.job.is_sparse or self.resident)
+
+    def fills_sets(self, eager: float) -> bool:
+        """Whether a fit's working sets would cost more than one Gram matrix, if this share of the
+        features is pulled `CLEARLY` harder than the penalty holds them at zero."""
+        job = self.job
+        if self.form != "columns" or job.is_sparse or job.is_direct or job.steps > 1:
+            return False
+        each = _FEATURES_A_LANE + _FEATURES_AN_EAGER_LANE * eager**1.5
+        return job.p <= min(_FEATURES_A_PASS + each * job.k, 3 * job.n, LARGEST_GRAM)
 
     def __str__(self) -> str:
         form = {"gram": "a Gram matrix", "samples": "the samples", "columns": "working sets"}
@@ -232,7 +245,7 @@ def _is_worth_a_forecast(job: Job) -> bool:
     return (
         simple
         and tall
-        and _TRIVIAL_FEATURES + _FEATURES_A_LANE * job.k < job.p <= LARGEST_GRAM // 2
+        and _FORECAST_FEATURES + _FEATURES_A_LANE * job.k < job.p <= LARGEST_GRAM // 2
     )
 
 

@@ -16,7 +16,7 @@ from .model.dependence import pivoted
 from .model.design import Design
 from .model.options import Options
 from .model.regression import Regression, statistics
-from .plan import Plan
+from .plan import CLEARLY, Plan
 from .walk import conditioning
 
 _GLANCE = 64  # rows that show the columns' scales
@@ -38,13 +38,13 @@ def _is_hopeless(
     own = replace(plan, form="columns")
     for count in (_GLANCE, min(_ROWS_A_COLUMN * _COLUMNS, design.n)):
         part = design.subset(spread(design.n, count))
-        sample = Regression.gather(part, options, own)
+        sample = Regression.gather(part, options, own, cross=False)
         share = 1.0 if options.reduction == "mean" else count / design.n
         if not sample.moments.weight:
             return False
-        lanes = sample.lanes(np.arange(len(alphas)), share * alphas[:, None], l1_ratio)
-        a1 = (lanes.a1[:, 0] / np.sqrt(lanes.yy + 1e-300)).max()
-        if len(delicate := sample.gram.delicate(a1, lanes.a2.max())) < _GLANCE:
+        strengths, y_norms = share * sample.strength * alphas, np.sqrt(abs(sample.centred.yy))
+        a1, a2 = l1_ratio * (strengths / (y_norms + 1e-150)).max(), (1 - l1_ratio) * strengths.max()
+        if len(delicate := sample.gram.delicate(a1, a2)) < _GLANCE:
             return False
     chosen = delicate[spread(len(delicate), min(len(delicate), _COLUMNS))]
     rank = pivoted(part.gram(chosen, sample.centres), sample.gram.norms[chosen])[2]
@@ -54,7 +54,8 @@ def _is_hopeless(
 def first_pass(
     design: Design, options: Options, plan: Plan, alphas: np.ndarray, l1_ratio: float, cold: bool
 ) -> Regression:
-    """The plan's moments; or the factor, if samples of the rows show that only it will do."""
+    """The plan's moments, unless the data show that only a factor will do, or that working sets
+    would hold most features."""
     n = design.n
     if plan.looks_first and _is_hopeless(design, options, plan, alphas, l1_ratio):
         near = design.subset(spread(n, _GLANCE)).moments(diagonal=True, cross=False)
@@ -72,7 +73,12 @@ def first_pass(
         )
     if plan.forecasts and cold:
         return with_forecast(design, options, plan, alphas, l1_ratio)
-    return Regression.gather(design, options, plan)
+    regression = Regression.gather(design, options, plan)
+    if cold and plan.fills_sets(1.0):
+        limits = CLEARLY * l1_ratio * regression.strength * alphas
+        eager = np.abs(regression.centred.xy) > np.outer(regression.gram.penalty.w1, limits)
+        return regression.with_gram if plan.fills_sets(eager.mean()) else regression
+    return regression
 
 
 def pooled(

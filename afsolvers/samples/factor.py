@@ -86,18 +86,21 @@ class Factor:
         """With more rows that need no centring; the last `triangle` are upper triangular."""
         p, r, z = x.shape[1], self.r, self.z
         if len(r) < p:
-            x, y = np.vstack([r, x]), np.vstack([z, y])
+            x, y = (np.vstack([r, x]), np.vstack([z, y])) if len(r) else (x, y)
             if len(x) < p:
                 return replace(self, r=x, z=y)
-            r, z = np.zeros((p, p), order="F"), np.zeros((p, y.shape[1]), order="F")
+        panel = min(_PANELS[p > _WIDE], p)
 
         def absorb() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            top, v, t, _ = lapack.dtpqrt(triangle, min(_PANELS[p > _WIDE], p), r, x)
+            if len(r) < p:
+                v, t, _ = lapack.dgeqrt(panel, x)
+                turned = lapack.dgemqrt(v, t, y, trans="T")[0]
+                return np.tril(v[:p].T).T, turned[:p].copy("F"), turned[p:]
+            top, v, t, _ = lapack.dtpqrt(triangle, panel, r, x)
             return top, *lapack.dtpmqrt(triangle, v, t, z, y, trans="T")[:2]
 
-        r, z, left = interruptible(absorb, 4 * x.size * (p + y.shape[1]))
-        rest = self.rest + np.einsum("ij,ij->j", left, left)
-        return replace(self, r=r, z=z, rest=rest)
+        top, turned, left = interruptible(absorb, 4 * x.size * (p + y.shape[1]))
+        return replace(self, r=top, z=turned, rest=self.rest + np.einsum("ij,ij->j", left, left))
 
     def seen_from(self, x: np.ndarray, y: np.ndarray) -> "Factor":
         """With the means relative to other points."""

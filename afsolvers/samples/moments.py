@@ -10,7 +10,7 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ..runtime.lazy import lazy
-from ..runtime.memory import device_budget, require_memory
+from ..runtime.memory import ANY_MACHINE, device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
 from .local import LocalRows
 from .matrices import EPS, HOST, diagonal_of, moved, product
@@ -138,6 +138,8 @@ def _largest(sizes: np.ndarray, steps: np.ndarray, spread: np.ndarray) -> float:
 
 def require_moments_memory(p: int, k: int, diagonal: bool, noun: str) -> None:
     """Refuse moments that can't fit, counting the copies that their users make."""
+    if 32.0 * p * max(k, p * (not diagonal)) < ANY_MACHINE:
+        return
     if not diagonal:
         require_memory(32.0 * p * p, f"The {p:,} x {p:,} Gram matrix", f"Use fewer {noun}s.")
     require_memory(32.0 * p * k, f"Fitting {p:,} x {k:,} coefficients", "Fit fewer targets.")
@@ -234,9 +236,9 @@ def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
     if w is not None:
         z *= np.sqrt(w)
     x, y, mean = z[:, :p], z[:, p:], first + step
-    if diagonal or k > p:
-        xx = np.einsum("ij,ij->j", x, x) if diagonal else x.T @ x
-        sums = xx, x.T @ y, np.einsum("ij,ij->j", y, y)
+    if diagonal or k > _NARROW:
+        xx = np.einsum("ij,ij->j", x, x) if diagonal else product(HOST, x, x, ta=True)
+        sums = xx, product(HOST, x, y, ta=True), np.einsum("ij,ij->j", y, y)
     else:
         whole = product(HOST, z, z, ta=True)
         sums = whole[:p, :p].copy(), whole[:p, p:], whole.diagonal()[p:]

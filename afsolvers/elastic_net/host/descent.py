@@ -14,7 +14,7 @@ from .compiled.certificate import certify
 from .compiled.gram_descent import PADDING, descend_on_gram
 
 _TRIAL = 4  # targets that show whether descent is cheap enough
-_BRIEF = 3e7  # multiply-adds that the calling thread may do without holding up Ctrl-C
+_BRIEF = 1e8  # multiply-adds that the calling thread may do without holding up Ctrl-C
 _CACHED = 1 << 17  # coefficients that ADMM's arrays can have and stay in a core's cache
 _SIGNS_TOL = 1e-4  # the gap at which ADMM has the signs right, and Newton steps end it sooner
 _MOST_ADMM = 1000
@@ -37,10 +37,14 @@ def over_targets(work: Callable[[slice], None], targets: int, cost: float, most:
 
 def judged(gram: Gram, lanes: Lanes, out: Solution, gradients: np.ndarray) -> Solution:
     """`out` with the certificate that follows from X'r at each of its rows."""
-    arrays = map(
-        np.ascontiguousarray, (out.coefs, gradients, lanes.xy, lanes.yy, lanes.a1, lanes.a2)
-    )
-    certify(*arrays, gram.table, gram.rounding, gram.curvature, out.gaps, out.objectives)
+    paths, settings = gradients.reshape(out.paths.shape), (gram.rounding, gram.curvature)
+
+    def work(rows: slice) -> None:
+        arrays = out.paths, paths, lanes.xy, lanes.yy, lanes.a1, lanes.a2
+        own = (np.ascontiguousarray(a[rows]) for a in arrays)
+        certify(*own, gram.table, *settings, out.gaps[rows], out.objectives[rows])
+
+    over_targets(work, len(lanes.targets), 20.0 * gradients.size, len(lanes.targets))
     return out
 
 

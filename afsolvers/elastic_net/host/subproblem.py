@@ -54,7 +54,7 @@ def sweep_columns(
             np.empty((2, held.ys.shape[1])),
         )
 
-    over_targets(work, len(lanes.targets), 10.0 * most * lanes.a1.size * len(held.csc[0]))
+    over_targets(work, len(lanes.targets), 2.0 * most * lanes.a1.size * len(held.csc[0]))
     return out
 
 

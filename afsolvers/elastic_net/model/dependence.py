@@ -54,8 +54,8 @@ def redundancy(
 ) -> Redundancy | None:
     """From the Gram matrix of `features`. None if they are only nearly dependent.
 
-    That matrix can only suggest combinations. Products with the samples, by `normal`, refine them
-    and then show whether they vanish.
+    That matrix can only suggest combinations. Products with the samples, by `normal`, show
+    whether they vanish, and refine them once if they don't.
     """
     size, (u, order, rank) = len(features), pivoted(matrix, norms[features])
     if rank in (0, size):
@@ -64,11 +64,14 @@ def redundancy(
     null = np.zeros((len(spare), len(norms)))
     null[np.arange(len(spare)), spare] = 1
     null[:, kept] = -lapack.dtrtrs(factor, u[:rank, rank:])[0].T
-    null[:, kept] -= lapack.dpotrs(factor, (normal(null / norms)[0] / norms)[:, kept].T)[0].T
-    errors = rank_cut(np.ones(size)) * np.abs(null).sum(1)
-    null[np.abs(null) <= errors[:, None] / size] = 0
-    vanishes = (normal(null / norms)[1] <= errors**2).all()
-    return Redundancy(spare, null / norms, 2 * errors) if vanishes else None
+    for _ in range(2):
+        errors = rank_cut(np.ones(size)) * np.abs(null).sum(1)
+        null[np.abs(null) <= errors[:, None] / size] = 0
+        products, squares = normal(null / norms)
+        if (squares <= errors**2).all():
+            return Redundancy(spare, null / norms, 2 * errors)
+        null[:, kept] -= lapack.dpotrs(factor, (products / norms)[:, kept].T)[0].T
+    return None
 
 
 def twins(

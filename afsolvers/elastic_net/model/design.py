@@ -21,6 +21,8 @@ from .family import GAUSSIAN
 _ROUGH_SHARE = 0.02  # of a typical product, which the error of a rough one may reach
 _ROUGH_RANGE = 1e12  # of the columns' lengths, for float32 neither to overflow nor to underflow
 _LARGEST_TURNED = HOST_CACHE // 4  # bytes; each fold may have a copy
+_TURNED_ROWS = 256  # at a time, so that their cache lines last
+_ROUGH_ROWS = 2048  # in one product, whose error grows with them
 _FIRST = np.zeros(1, np.intp)
 _GATHER_COST = 48  # gathering a column costs about as much as multiplying by this many
 
@@ -179,7 +181,8 @@ class DenseDesign:
         """Write some columns, centred and times the roots of the weights, as the rows of `out`."""
         assert isinstance(self.rows, LocalRows)
         self._gathered += len(columns)
-        if self._gathered > self.p // 2 and 8 * self.entries <= _LARGEST_TURNED:
+        size = self.entries * self.rows.arrays[0].dtype.itemsize
+        if self._gathered > self.p // 2 and size <= _LARGEST_TURNED:
             np.subtract(self._turned.take(columns, 0), centres.x[columns, None], out)
         elif len(columns):
             np.subtract(self.rows.host_columns(0, columns).T, centres.x[columns, None], out)
@@ -192,7 +195,12 @@ class DenseDesign:
         assert isinstance(self.rows, LocalRows)
         rows = self.rows.on_host()
         (x,) = next(replace(rows, arrays=rows.arrays[:1]).blocks(None, self.n))
-        return np.ascontiguousarray(x.T)
+        if x.flags.f_contiguous:
+            return x.T
+        turned = np.empty(x.shape[::-1], x.dtype)
+        for first in range(0, self.n, _TURNED_ROWS):
+            turned[:, first : first + _TURNED_ROWS] = x[first : first + _TURNED_ROWS].T
+        return turned
 
     def weighted_targets(self, targets: np.ndarray, centres: Centres) -> np.ndarray:
         """Centred targets times the roots of the weights, one a row."""
@@ -213,7 +221,12 @@ class DenseDesign:
         x = rows.arrays[0]
         if not (isinstance(x, np.ndarray) and x.dtype in ("f4", "f8") and x.flags.forc):
             return False
-        loss = np.finfo(x.dtype).eps * len(x) ** 1.5 * np.mean(lengths / norms)
+        loss = (
+            np.finfo(x.dtype).eps
+            * min(len(x), _ROUGH_ROWS)
+            * len(x) ** 0.5
+            * np.mean(lengths / norms)
+        )
         in_range = 1 / _ROUGH_RANGE < lengths.min() <= lengths.max() < _ROUGH_RANGE
         return loss < _ROUGH_SHARE and in_range and len(x) <= 2 * self.n
 
@@ -226,14 +239,18 @@ class DenseDesign:
         assert isinstance(rows, LocalRows)
         x, pulls = rows.arrays[0], residuals if self._roots is None else residuals * self._roots
         root = self.n**0.5 if self._roots is None else np.linalg.norm(self._roots)
-        errors = (len(x) + 4) * float(np.finfo(x.dtype).eps) / 2 * lengths
+        height = _ROUGH_ROWS if x.dtype == np.float32 else len(x)
+        errors = (min(len(x), height) + 4) * float(np.finfo(x.dtype).eps) / 2 * lengths
         if centres.x.any():
             errors += np.abs(pulls.sum(1)) / root
         if not (isinstance(rows.index, range) and rows.index == range(len(x))):
             places = np.arange(len(x))[rows.where()]  # reading the other rows beats copying these
             pulls = np.array([np.bincount(places, pull, len(x)) for pull in pulls])
         unit = 2.0 ** np.frexp(np.abs(pulls).max())[1]
-        return product(HOST, (pulls / unit).astype(x.dtype), x) * unit, errors
+        pulls, total = (pulls / unit).astype(x.dtype), np.zeros((len(pulls), self.p))
+        for first in range(0, len(x), height):
+            total += product(HOST, pulls[:, first : first + height], x[first : first + height])
+        return total * unit, errors
 
     def held(self, xp: Backend, centres: Centres, targets: np.ndarray | None = None) -> Array:
         """All of X, or some `targets`, centred and times the roots of the weights, on `xp`."""

@@ -189,7 +189,7 @@ class Regression:
 
     @lazy
     def with_gram(self) -> "Regression":
-        """For sparse ridge on which conjugate gradients have failed."""
+        """For when working sets or conjugate gradients turn out not to suit the data."""
         plan = replace(self.plan, form="gram", conjugate_steps=0)
         return replace(self, plan=plan, moments=statistics(self.design, plan))
 

@@ -161,7 +161,7 @@ def certify(
     """Fill in the gap and the objective of each target and step."""
     for t in range(a1.shape[0]):
         for step in range(a1.shape[1]):
-            b, g = coefs[t * a1.shape[1] + step], gradients[t * a1.shape[1] + step]
+            b, g = coefs[t, step], gradients[t, step]
             loss = gram_loss(b, g, xy[t], yy[t])
             found = judge(b, g, loss, yy[t], a1[t, step], a2[t, step], table, rounding, curvature)
             gaps[t, step], objectives[t, step] = found[0], found[1]
