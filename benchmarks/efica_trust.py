@@ -15,7 +15,7 @@ from measure import header, row
 BLEND, SLACK = -10, 3  # dB
 SAMPLES, MIXTURES = 20_000, 20
 INDEPENDENT = ["Laplace", "uniform", "logistic", "binary", "Student t, 2", "Pareto(3)", "Cauchy"]
-BLOCKS = {"EEG": 256, "HD-sEMG": 1024}  # samples: 2 s and 0.5 s
+BLOCKS = {"EEG": 256, "HD-sEMG": 1024, "ECG": 125, "MEG": 100}  # samples: 2, 0.5, 0.5 and 0.1 s
 RESAMPLES = 30
 
 
@@ -53,6 +53,21 @@ def calibration(model: EFICA, seed: int) -> None:
         row(name, *figures, f"{np.median(errors):+.1f}", (abs(errors) < SLACK).sum())
 
 
+def foresight(model: EFICA, seed: int) -> None:
+    print("\nCauchy mixtures in which the ISR that occurs is within 3 dB of a forecast.")
+    header("mixtures", "by `isr_`", "by its median when the true sources are reshuffled")
+    rng, hits = np.random.default_rng(seed), []
+    for case in range(seed, seed + 5 * MIXTURES):
+        X, mixing = problems.mixture(problems.FAMILIES["Cauchy"], SAMPLES, 8, case)
+        sources = np.linalg.solve(mixing, X.T).T
+        *others, occurs = (
+            decibels(problems.isr_by_source(model.fit(each).components_, mixing))
+            for each in (*(rng.permuted(sources, axis=0) @ mixing.T for _ in range(9)), X)
+        )
+        hits.append(abs(np.array([decibels(model.isr_.sum(1)), np.median(others)]) - occurs))
+    row(len(hits), *(np.array(hits) < SLACK).sum(0))
+
+
 def inseparable(model: EFICA, seed: int) -> None:
     print(f"\nPairs that can't be separated, beside 4 Laplace sources; {MIXTURES} mixtures.")
     header("pair", "mixtures in which both are rated as blends")
@@ -70,7 +85,8 @@ def bootstrap(model: EFICA, seed: int) -> None:
     columns = "rated below -10 dB", "below -10 dB in the bootstrap", "both", "median error there"
     header("data", *columns, "rank correlation")
     rng = np.random.default_rng(seed)
-    for name, X in problems.recordings().items():
+    for name, X in problems.recordings(short=True).items():
+        model.set_params(n_components=min(X.shape[1], len(X) // 100))
         mixing, rated = model.fit(X).mixing_, in_decibels(model.isr_.sum(1))
         length, refits = BLOCKS[name], []
         for _ in range(RESAMPLES):
@@ -85,7 +101,7 @@ def bootstrap(model: EFICA, seed: int) -> None:
 
 
 def main() -> None:
-    parts = {"calibration": calibration, "inseparable": inseparable, "bootstrap": bootstrap}
+    parts = {part.__name__: part for part in (calibration, foresight, inseparable, bootstrap)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of shapes, {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="auto")

@@ -219,9 +219,10 @@ def image_patches(count: int = 30_000, side: int = 8) -> np.ndarray:
     return np.vstack(patches).reshape(-1, side * side)
 
 
-def recordings() -> dict[str, np.ndarray]:
-    """The filtered EEG and HD-sEMG, if they are beside the checkout."""
+def recordings(*, short: bool = False) -> dict[str, np.ndarray]:
+    """The filtered EEG and HD-sEMG, and perhaps two `short` ones, if beside the checkout."""
     files = {"EEG": ("eeglab_sample_eeg", 1), "HD-sEMG": ("openhdemg_vastus_hdsemg", 20)}
+    files |= {"ECG": ("daisy_foetal_ecg", 1), "MEG": ("mne_kit_meg", 1)} if short else {}
     return {
         name: high_passed(np.load(DATA / f"{file}.npz"), hertz)
         for name, (file, hertz) in files.items()

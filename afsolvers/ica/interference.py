@@ -59,13 +59,13 @@ def predicted_isr(rows: Rows, tuned: Tuned) -> np.ndarray:
     if repeats.max() > _REPEATED:  # some of the scores' terms may fit only noise
         cautious = choose_scores(tuned.shares, n / repeats)
         significance, real = cautious.significance, np.minimum(cautious.information[:, None], real)
-    trust = np.maximum(1 - _OVERFIT * isr.sum(1), 0) ** 2
+    softness = 1 + tuned.pairs.excess(n / repeats) / _SOFTENING
+    trust = np.maximum(1 - _OVERFIT * softness * isr.sum(1), 0) ** 2
     real = real * np.where(looks_gaussian(significance, dimensions), 0, trust)[:, None]
     # A fit bends to the loudest samples, which hides their error (MacKinnon and White, 1985).
     hidden = np.minimum(leverage(tuned.shares, n), _MOST_LEVERAGE)
     isr = np.maximum(isr, hidden * ideal) / (1 - hidden)
-    isr *= _bound(np.maximum(real, 1e-100)) / _bound(information)
-    isr *= 1 + tuned.pairs.excess(n / repeats)[:, None] / _SOFTENING
+    isr *= softness[:, None] * _bound(np.maximum(real, 1e-100)) / _bound(information)
     isr += tuned.untaken
     return np.where(_entangled(rows, tuned.pairs, isr.sum(1) < BLEND), 1, np.minimum(isr, 1))
 
