@@ -15,8 +15,9 @@ import pytest
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from afsolvers import EFICA, ElasticNet
-from afsolvers.runtime import blas
+from afsolvers import EFICA, ElasticNet, ElasticNetCV
+from afsolvers.elastic_net.search import errors
+from afsolvers.runtime import blas, threads
 from afsolvers.runtime.threads import (
     interruptible,
     limit_threads,
@@ -81,6 +82,16 @@ def test_concurrent_fits_agree_and_restore_blas(rng):
         for i, got in enumerate(pool.map(lambda job: job(), jobs * 4)):
             assert_allclose(got, want[i % 2], atol=1e-5)
     assert blas_threads() == before
+
+
+@pytest.mark.parametrize(("k", "l1_ratio", "least"), [(1, 0.5, 5), (4, 0.5, 16), (1, 0, 5)])
+def test_few_folds_and_targets_still_get_a_thread_each(rng, monkeypatch, k, l1_ratio, least):
+    counts = []
+    monkeypatch.setattr(threads, "allowed_threads", lambda: 16)
+    monkeypatch.setattr(errors, "thread_map", lambda f, a: counts.append(len(a)) or map(f, a))
+    model = ElasticNetCV(alphas=[0.3, 0.1, 1e-6], l1_ratio=l1_ratio, device="numpy")
+    model.fit(*correlated(rng, 300, 100, k, noise=3))
+    assert counts[0] == 5 and counts[1] >= least
 
 
 def test_the_users_thread_limit_holds():

@@ -1,11 +1,14 @@
 """From the solvers' batches to what users get, with a certificate that covers its rounding."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..samples.matrices import EPS, as_column
+from afsolvers_backends import Array
+
+from ..samples.matrices import EPS, as_column, by_rows
 from .model.lanes import Lanes, Solution
 from .model.regression import Regression
 
@@ -20,12 +23,18 @@ def allowed_gaps(regression: Regression, lanes: Lanes, found: Solution) -> np.nd
     return regression.options.tol * found.objectives + (0.5 * EPS * lanes.yy + level)[:, None]
 
 
-def warn_of(missed: np.ndarray, out_of_iterations: bool, tol: float) -> None:
-    """Warn of fits whose gap, as the share `missed` of the objective, is too wide. 0 is none."""
+def warn_of(missed: np.ndarray, out_of_iterations: bool | None, tol: float) -> None:
+    """Warn of fits whose gap, as the share `missed` of the objective, is too wide. 0 is none.
+
+    `out_of_iterations` is None if that isn't known.
+    """
     if count := np.count_nonzero(missed):
-        cure = "Raise max_iter."
-        if not out_of_iterations:
-            cure = "Rounding hides the rest: raise tol or alpha, or drop nearly dependent columns."
+        rounding = "raise tol or alpha, or drop nearly dependent columns."
+        cure = {
+            True: "Raise max_iter.",
+            False: f"Rounding hides the rest: {rounding}",
+            None: f"Raise max_iter. If rounding is the cause, {rounding}",
+        }[out_of_iterations]
         warnings.warn(
             f"{count} of {missed.size} fits did not converge: the duality gap is up to "
             f"{missed.max():.1e} of the objective, and tol is {tol:g}. {cure}",
@@ -57,18 +66,24 @@ class Results:
         x_centre, y_centre = regression.centres.x, regression.centres.y[lanes.targets][:, None]
         weight, allowed = regression.moments.weight, allowed_gaps(regression, lanes, found)
         centres = as_column(xp, x_centre)
-        sums = xp.matmul(found.coefs, centres), xp.matmul(xp.abs(found.coefs), xp.abs(centres))
-        shifts, offsets = (a.reshape(shape) for a in xp.download(*sums))
+        lengths = xp.upload(np.array([np.abs(x_centre), regression.gram.norms]), np.float64)
+
+        def sums(b: Array) -> Array:
+            return xp.concatenate(
+                [xp.matmul(b, centres), xp.matmul(xp.abs(b), lengths, tb=True)], 1
+            )
+
+        shifts, offsets, sizes = xp.download(by_rows(xp, sums, found.coefs))[0].T.reshape(3, *shape)
         intercepts = y_centre - shifts
         offsets = offsets + np.abs(intercepts)
         gaps, coefs = found.gaps + (0.5 * weight * EPS**2) * offsets**2, found.coefs
         if self.dtype == np.float32:
-            rounded = self._gaps_in_float32(lanes, found, offsets)
+            rounded = self._gaps_in_float32(lanes, found, sizes, offsets)
             if (
                 rounded is not None
                 and (rounded <= np.where(gaps > allowed, 1.01 * gaps, allowed)).all()
             ):
-                gaps, coefs = rounded, xp.astype(coefs, np.float32)
+                gaps, coefs = rounded, by_rows(xp, partial(xp.astype, dtype=np.float32), coefs)
             else:
                 self.dtype, self.coefs = np.dtype("float64"), self.coefs.astype(np.float64)
         paths = xp.download(coefs)[0].reshape(*shape, -1)
@@ -89,14 +104,11 @@ class Results:
             whole[lanes.targets] = part
 
     def _gaps_in_float32(
-        self, lanes: Lanes, found: Solution, offsets: np.ndarray
+        self, lanes: Lanes, found: Solution, sizes: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray | None:
         """Rounding keeps every sign, so the objective is a parabola along it. The gap bounds that
         parabola's slope, and the coefficients' size its curvature. None if it can't be done."""
         regression, options, gram = self.regression, self.regression.options, self.regression.gram
-        xp = found.xp
-        (sizes,) = xp.download(xp.matmul(xp.abs(found.coefs), as_column(xp, gram.norms)))
-        sizes = sizes.reshape(offsets.shape)
         largest = max((sizes / gram.norms.min()).max(), offsets.max())
         finest = np.sqrt(lanes.yy[lanes.yy > 0].min(initial=np.inf)) / gram.norms.max()
         if largest > _FLOAT32_RANGE or finest < 1 / _FLOAT32_RANGE:

@@ -16,6 +16,8 @@ R = TypeVar("R")
 HOST = get_backend("numpy")
 EPS = float(np.finfo(np.float64).eps)
 _WORTH_THREADS = 1.2e7  # operations
+_WORTH_SPINNING = 1e10  # operations; after them BLAS's own threads keep their cores busy a while
+_CACHED = 1 << 17  # numbers
 _A_READ = 12  # operations that take as long as reading a number from memory
 
 
@@ -37,7 +39,7 @@ def moved(source: Backend, target: Backend, a: Array, dtype: type = np.float64) 
 
 
 def columns_to_host(xp: Backend, *columns: Array) -> np.ndarray:
-    """Matrices of one column, as the rows of a float64 array, in one wait."""
+    """The columns of narrow matrices, as the rows of a float64 array, in one wait."""
     return np.asarray(xp.download(xp.concatenate(columns, 1))[0].T, np.float64, order="C")
 
 
@@ -66,6 +68,24 @@ def heavy(xp: Backend, call: Callable[[], R], flops: float) -> R:
     return interruptible(call, flops) if xp.on_host else call()
 
 
+def by_rows(xp: Backend, function: Callable[..., Array], *matrices: Array) -> Array:
+    """A function that treats each row for itself. On the host, threads take large matrices in
+    blocks that stay in their caches."""
+    count, width = matrices[0].shape
+    if not xp.on_host or count * width < 4 * _CACHED:
+        return function(*matrices)
+    height = max(_CACHED // width, 1)
+    first = function(*(a[:height] for a in matrices))
+    out = np.empty((count, first.shape[1]), first.dtype)
+    out[:height] = first
+
+    def fill(start: int) -> None:
+        out[start : start + height] = function(*(a[start : start + height] for a in matrices))
+
+    thread_map(fill, range(height, count, height), join=True)
+    return out
+
+
 def product(xp: Backend, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
     """`xp.matmul`, for factors that may be large. On the host, all threads share it."""
     (m, inner), n = a.shape[:: -1 if ta else 1], b.shape[not tb]
@@ -73,20 +93,20 @@ def product(xp: Backend, a: Array, b: Array, *, ta: bool = False, tb: bool = Fal
     cost = max(flops / (1 + (a is b)), _A_READ * inner * (m + n))
     if not xp.on_host or cost < _WORTH_THREADS:
         return xp.matmul(a, b, ta=ta, tb=tb)
-    if flops >= LONG or (threads := min(thread_count(), int(2 * cost / _WORTH_THREADS))) < 2:
-        return interruptible(lambda: xp.matmul(a, b, ta=ta, tb=tb), flops)
     left, right, longest = a.T if ta else a, b.T if tb else b, max(m, inner, n)
+    threads, join = min(thread_count(), int(2 * cost / _WORTH_THREADS)), flops < LONG
+    # Halves of a symmetric product would each cost as much as the whole.
+    if threads < 2 or flops > _WORTH_SPINNING or (a is b and longest > inner):
+        return interruptible(lambda: xp.matmul(left, right), flops)
     spans = [slice(longest * i // threads, longest * (i + 1) // threads) for i in range(threads)]
     if longest == inner:
-        parts = thread_map(lambda span: xp.matmul(left[:, span], right[span]), spans, join=True)
+        parts = thread_map(lambda span: xp.matmul(left[:, span], right[span]), spans, join=join)
         return reduce(operator.iadd, parts)
-    if a is b:  # halves of a symmetric product would each cost as much as the whole
-        return xp.matmul(left, right)
     out = np.empty((m, n), np.result_type(a, b))
 
     def fill(span: slice) -> None:
         rows, columns = (span, slice(None)) if longest == m else (slice(None), span)
         np.matmul(left[rows], right[:, columns], out[rows, columns])
 
-    thread_map(fill, spans, join=True)
+    thread_map(fill, spans, join=join)
     return out

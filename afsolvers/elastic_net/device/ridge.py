@@ -6,7 +6,7 @@ import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ...samples.matrices import among, as_column, columns_to_host, heavy, moved, product
+from ...samples.matrices import among, as_column, by_rows, columns_to_host, heavy, moved, product
 from ..model.gram import cholesky
 from ..model.lanes import Lanes, Solution
 from ..model.regression import Regression
@@ -88,10 +88,14 @@ def kernel_ridge(regression: Regression, lanes: Lanes) -> Solution:
     if duals is None:
         spectrum = regression.spectrum
         duals = product(xp, _filtered(regression, spectrum, lanes), spectrum.basis[0])
-    fitted = product(xp, duals, kernel)
-    miss = y - fitted - as_column(xp, a2) * duals
-    sums = (xp.sum(a * b, 1) for a, b in ((miss, miss), (duals, duals), (duals, fitted)))
-    miss, dual, size = columns_to_host(xp, *sums)
+
+    def sums(y: Array, fitted: Array, duals: Array, a2: Array) -> Array:
+        miss = y - fitted - a2 * duals
+        pairs = (miss, miss), (duals, duals), (duals, fitted)
+        return xp.concatenate([xp.sum(a * b, 1) for a, b in pairs], 1)
+
+    found = by_rows(xp, sums, y, product(xp, duals, kernel), duals, as_column(xp, a2))
+    miss, dual, size = columns_to_host(xp, found)
     trace = np.sum((units * gram.norms) ** 2)
     error = gram.rounding * (np.sqrt(lanes.yy.repeat(steps)) + (trace + a2) * np.sqrt(dual))
     miss = np.sqrt(miss) + error

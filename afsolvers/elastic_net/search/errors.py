@@ -20,7 +20,8 @@ from .split import Split
 
 _WORTH_THREADS = 1 << 14  # entries of X, times targets
 _TASKS_A_THREAD = 3  # so that they end at about the same time
-_LEAST_TARGETS = 8  # in a task: fewer make its products slow
+_LEAST_TARGETS = 8  # in a task, unless threads would idle: fewer make its products slow
+_LEAST_FOLDS = 3  # about what BLAS's threads speed a decomposition up by
 
 
 class Errors(Protocol):
@@ -88,11 +89,11 @@ class FoldErrors:
             train, test_moments = Regression.gather(rows(), options, plan, cross), None
         return Split(train, design.subset(fold.test), test_moments)
 
-    def _map(self, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterable[Any]:
-        """A task a thread; or, if they are too few for that, all threads on each in turn."""
+    def _map(self, work: Callable[[Any], Any], tasks: Sequence[Any], least: int) -> Iterable[Any]:
+        """A task a thread; or, with fewer than `least`, all threads on each in turn."""
         design = self.whole.design
         threaded = design.backend.on_host and design.entries * design.k > _WORTH_THREADS
-        return (thread_map if threaded and 2 * len(tasks) > thread_count() else map)(work, tasks)
+        return (thread_map if threaded and len(tasks) >= least else map)(work, tasks)
 
     @lazy
     def _rotated(self) -> "FoldErrors | None":
@@ -143,12 +144,15 @@ class FoldErrors:
                 found = split.along_paths(*chosen, l1_ratio, tol)
                 errors[number, rows], missed[number, rows] = found
 
-        together = self._together(ridge)
+        # A pass over a fold's rows can use every thread. Descent and decompositions can't.
+        together, only_passes = self._together(ridge), not (ridge or self.cells)
+        least_folds = 1 + thread_count() // 2 if only_passes else min(_LEAST_FOLDS, thread_count())
         for first in range(0, count, together):
             numbers = range(count)[first : first + together]
-            splits = dict(zip(numbers, self._map(prepare, numbers), strict=True))
+            splits = dict(zip(numbers, self._map(prepare, numbers, least_folds), strict=True))
             runs = self._runs(len(targets), alphas.shape[1], len(numbers), ridge)
-            list(self._map(partial(score, splits), [(i, rows) for i in numbers for rows in runs]))
+            tasks = [(i, rows) for i in numbers for rows in runs]
+            list(self._map(partial(score, splits), tasks, 2))
             self.splits = splits if together >= count else {}
         errors /= self.weights[:, None, None]
         return errors.transpose(1, 2, 0), missed.max(0)
@@ -164,6 +168,7 @@ class FoldErrors:
     def _runs(self, k: int, steps: int, folds: int, ridge: bool) -> list[np.ndarray]:
         """Runs of targets that are small enough to hold, and enough to keep every thread busy."""
         runs = batches(self.whole, np.arange(k), 1 if ridge and self.whole.xp.on_host else steps)
-        wanted = -(-_TASKS_A_THREAD * thread_count() // folds) if self.whole.device.on_host else 1
-        count = min(wanted, k // _LEAST_TARGETS)
+        threads = thread_count() if self.whole.device.on_host else 0
+        count = min(-(-_TASKS_A_THREAD * threads // folds), k // _LEAST_TARGETS)
+        count = count if ridge else max(count, min(-(-threads // folds), k))
         return runs if len(runs) >= count else np.array_split(np.arange(k), count)

@@ -135,7 +135,7 @@ class SearchedModel(LinearModel):
                     parts.append((own, *errors(np.arange(len(own)), own, ratio)))
                 tick(1)
         grids, table, missed = (np.stack(each, 1) for each in zip(*parts, strict=True))
-        warn_of(missed, True, options.tol)
+        warn_of(missed, None, options.tol)
         if isinstance(errors, FoldScores):
             return grids, *np.stack([errors.tables[ratio] for ratio in ratios], 2)
         table = (
