@@ -91,7 +91,7 @@ def walker_of_sums(stream: Regression, inputs: Inputs, options: Options) -> Walk
     )
     design = DenseDesign(open_rows(stream.device.name, 0, x, y, None))
     walker = walker_of(design, replace(inputs, w=None), options)
-    walker.whole.n = stream.n
+    walker.whole.n = stream.n  # reduction="sum" counts the real samples
     return walker
 
 

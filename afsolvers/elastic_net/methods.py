@@ -1,5 +1,7 @@
 """The ways to solve some lanes, each by the solver that suits the plan's form and device."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ from .host.working_set import solve_by_working_sets
 from .model.gram import Gram
 from .model.lanes import Controls, Lanes, Solution
 from .model.regression import Regression
+
+logger = logging.getLogger("afsolvers")
 
 
 class Methods(NamedTuple):
@@ -68,13 +72,7 @@ class Methods(NamedTuple):
         found = iterate(device, gram, lanes, self.controls, patience, finish=device is gram.xp)
         if device is not gram.xp and len(gram.norms) <= self.controls.exact_size:
             # float32 can't give a small problem its last digits.
-            where = np.nonzero(found.iterations < self.controls.max_iter)
-            if len(where[0]):
-                before = found.apart(where)
-                polished = self.on_host(lanes.apart(where, before.coefs))
-                found.put(
-                    where, replace(polished, iterations=polished.iterations + before.iterations)
-                )
+            retry(lanes, found, found.iterations < self.controls.max_iter, self.on_host)
         return found
 
     def _descended(self, lanes: Lanes, with_admm: bool) -> Solution:
@@ -96,3 +94,22 @@ class Methods(NamedTuple):
             paths = gradients.reshape(-1, steps, coefs.shape[1])
             np.subtract(lanes.xy[:, None], paths, out=paths)
         return judged(gram, lanes, Solution.unproven(HOST, lanes, coefs), gradients)
+
+
+def retry(
+    lanes: Lanes, out: Solution, chosen: np.ndarray, method: Callable[[Lanes], Solution]
+) -> None:
+    """Give some lanes to `method`, from where they are."""
+    where = np.nonzero(chosen)
+    if not len(where[0]):
+        return
+    logger.debug(
+        "%d of %d lanes are solved %s",
+        len(where[0]),
+        chosen.size,
+        method.__name__.replace("_", " "),
+    )
+    before = out.apart(where)
+    found = method(lanes.apart(where, moved(out.xp, lanes.xp, before.coefs)))
+    found.iterations += before.iterations
+    out.put(where, found)

@@ -76,7 +76,8 @@ def first_pass(
     regression = Regression.gather(design, options, plan)
     if cold and plan.fills_sets(1.0):
         limits = CLEARLY * l1_ratio * regression.strength * alphas
-        eager = np.abs(regression.centred.xy) > np.outer(regression.gram.penalty.w1, limits)
+        pulls = np.abs(regression.cross(np.arange(design.k)))
+        eager = pulls > np.outer(limits, regression.gram.penalty.w1)
         return regression.with_gram if plan.fills_sets(eager.mean()) else regression
     return regression
 

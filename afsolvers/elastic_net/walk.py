@@ -1,6 +1,5 @@
 """The one path driver, and the order in which the solvers get their turn at a lane."""
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -10,12 +9,10 @@ from afsolvers_backends import Array
 
 from ..samples.matrices import as_row, moved
 from .device.certificate import each_step
-from .methods import Methods
+from .methods import Methods, retry
 from .model.gram import Gram
 from .model.lanes import Controls, Lanes, Solution
 from .model.regression import Regression
-
-logger = logging.getLogger("afsolvers")
 
 _NULL_TOL = 1e-12  # the gradient at the null model fixes the grid
 _WORTH_A_TRY = 1e-4  # of a delicate L2 penalty, down to which a device tries before the host's QR
@@ -103,7 +100,7 @@ def solve(regression: Regression, lanes: Lanes, tol: float | None = None) -> Sol
         out = methods.directly(lanes)
     else:
         out = _partly(lanes, ~special, methods.iteratively, gram)
-        _retry(lanes, out, direct, methods.directly)
+        retry(lanes, out, direct, methods.directly)
 
     def unproven() -> np.ndarray:
         return ~out.certified(lanes, controls.tol) & (out.iterations < controls.max_iter)
@@ -122,15 +119,15 @@ def solve(regression: Regression, lanes: Lanes, tol: float | None = None) -> Sol
     if not np.count_nonzero(left := unproven()):
         return out
     if plan.has_gram_in_reserve:
-        _retry(lanes, out, left, on_a_gram_matrix)
+        retry(lanes, out, left, on_a_gram_matrix)
         return out
     if plan.form == "gram" and not (options.bounded or len(gram.penalty.unpenalized)):
-        _retry(lanes, out, precise & (lanes.a1 + lanes.a2 == 0), on_independent_columns)
+        retry(lanes, out, precise & (lanes.a1 + lanes.a2 == 0), on_independent_columns)
     if lanes.xy is not None:
-        _retry(lanes, out, left & direct & (lanes.a1 > 0), methods.iteratively)
+        retry(lanes, out, left & direct & (lanes.a1 > 0), methods.iteratively)
         if plan.method in ("proximal", "admm"):
-            _retry(lanes, out, unproven() & ~precise, methods.on_host)
-    _retry(lanes, out, unproven(), methods.precisely)
+            retry(lanes, out, unproven() & ~precise, methods.on_host)
+    retry(lanes, out, unproven(), methods.precisely)
     return out
 
 
@@ -154,22 +151,3 @@ def _partly(
         )
         out.gaps[~chosen], out.iterations[~chosen] = np.inf, 0
     return out
-
-
-def _retry(
-    lanes: Lanes, out: Solution, chosen: np.ndarray, method: Callable[[Lanes], Solution]
-) -> None:
-    """Give some lanes to `method`, from where they are."""
-    where = np.nonzero(chosen)
-    if not len(where[0]):
-        return
-    logger.debug(
-        "%d of %d lanes are solved %s",
-        len(where[0]),
-        chosen.size,
-        method.__name__.replace("_", " "),
-    )
-    before = out.apart(where)
-    found = method(lanes.apart(where, moved(out.xp, lanes.xp, before.coefs)))
-    found.iterations += before.iterations
-    out.put(where, found)

@@ -7,10 +7,11 @@ not, and the plain steps then crawl or oscillate; the gradients seen so far corr
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+
+from ..runtime.lazy import lazy
 
 _MEMORY = 10
 _LONGEST_STEP = 0.4  # of any row, in radians
@@ -31,7 +32,7 @@ class Point:
     reach: np.ndarray | float = np.inf
     """How far each row may turn before the objective is no longer smooth."""
 
-    @cached_property
+    @lazy
     def newton(self) -> np.ndarray:
         """The plain step."""
         return -self.solve(self.gradient)

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
 from afsolvers.elastic_net import estimator, methods
 from afsolvers.elastic_net.host import working_set
-from afsolvers.elastic_net.model import sparse_design
+from afsolvers.elastic_net.model import design, sparse_design
 from regression import Objective, assert_optimal, correlated
 
 
@@ -132,6 +132,35 @@ def test_a_bounded_ridge_on_wide_sparse_columns(rng, alpha, fit_intercept):
     dual = r @ cost.z - r @ r / 2 - (np.maximum(cost.A.T @ r, 0) ** 2).sum() / (2 * alpha)
     assert cost(model.coef_) <= dual * (1 + 1e-6)
     assert model.n_iter_ < 200
+
+
+@pytest.mark.parametrize(
+    ("alpha", "unused"), [(0.5, "solve_gram"), (1e-4, "solve_by_working_sets")]
+)
+def test_the_pulls_at_zero_choose_between_sets_and_a_gram_matrix(rng, monkeypatch, alpha, unused):
+    X, Y = correlated(rng, 600, 500, 2)
+    monkeypatch.setattr(methods, unused, None)
+    assert_optimal(ElasticNet(alpha, device="numpy").fit(X, Y).coef_, X, Y, alpha=alpha)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_tall_float32_columns_are_screened_in_pieces(rng, monkeypatch, order):
+    X, y = correlated(rng, 4500, 700, rho=0.5)
+    X, w = np.asarray(X + 1, np.float32, order), rng.integers(0, 3, 4500)
+    monkeypatch.setattr(design.DenseDesign, "gradients", None)
+    assert_optimal(ElasticNet(0.2, device="numpy").fit(X, y, w).coef_, X, y, w, alpha=0.2)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("full", [[0], [299], [3, 4, 150]])
+def test_full_columns_far_from_zero_anywhere_in_sparse_data(rng, form, full):
+    X, w = scattered(rng, 200, 300, 0.05).toarray(), rng.integers(0, 3, 200)
+    X[:, full] = 1e6 + rng.standard_normal((200, len(full)))
+    y = X[:, full].sum(1) + X[:, 7] + rng.standard_normal(200)
+    X[w == 0] = 0  # so that those columns have holes
+    given = sparse.coo_array(X).asformat(form)
+    assert_optimal(ElasticNet(0.02).fit(given, y, w).coef_, X, y, w, alpha=0.02)
+    assert (given.toarray() == X).all()
 
 
 @pytest.mark.parametrize("order", "CF")

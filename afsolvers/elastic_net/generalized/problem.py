@@ -12,7 +12,7 @@ from ...runtime.memory import device_budget
 from ...samples.matrices import EPS, HOST
 from ..model.design import Design
 from ..model.family import GAUSSIAN
-from ..model.groups import Groups
+from ..model.groups import Groups, root_sizes
 from ..model.inputs import plan_for
 from ..model.options import Options
 from ..model.regression import Regression
@@ -135,9 +135,8 @@ class Problem:
     def table(self) -> tuple[np.ndarray, ...]:
         """The rows of the penalty: w1, w2, lower and upper."""
         options, units, fixed = self.options, self.samples.units, ~self.whole.gram.penalty.movable
-        relative, labels = self.scale / units, options.groups
+        relative, sizes = self.scale / units, root_sizes(options.groups)
         w1 = options.factors * relative
-        sizes = 1 if labels is None else np.sqrt(np.bincount(labels))[labels]
         origin = np.clip(0, options.lower, options.upper)
         lower, upper = (np.where(fixed, origin, a) * units for a in (options.lower, options.upper))
         limit = np.inf if options.fit_intercept else 0.0

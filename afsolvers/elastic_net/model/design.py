@@ -22,7 +22,7 @@ _ROUGH_SHARE = 0.02  # of a typical product, which the error of a rough one may 
 _ROUGH_RANGE = 1e12  # of the columns' lengths, for float32 neither to overflow nor to underflow
 _LARGEST_TURNED = HOST_CACHE // 4  # bytes; each fold may have a copy
 _TURNED_ROWS = 256  # at a time, so that their cache lines last
-_ROUGH_ROWS = 2048  # in one product, whose error grows with them
+_ROUGH_ROWS = 1024  # in one product, whose error grows with them
 _FIRST = np.zeros(1, np.intp)
 _GATHER_COST = 48  # gathering a column costs about as much as multiplying by this many
 

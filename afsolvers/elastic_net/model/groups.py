@@ -62,6 +62,11 @@ class Groups:
         return xp.sqrt(self.sums(xp, a * a))
 
 
+def root_sizes(labels: np.ndarray | None) -> np.ndarray | float:
+    """What each feature's L1 weight is multiplied by: the root of its group's size."""
+    return 1.0 if labels is None else np.sqrt(np.bincount(labels))[labels]
+
+
 def _value(xp: Backend, b: Array, *h: Array) -> tuple[Array]:
     return (penalty.value(xp, b, *h),)
 
