@@ -88,14 +88,14 @@ class Job(NamedTuple):
 
 
 class Machine(NamedTuple):
-    """The device that was chosen. Rates are in operations a second."""
+    """The device that was chosen. Rates are in operations a second, and matter only for a GPU."""
 
     is_gpu: bool
     has_float64: bool
     memory: float
-    float32: float
-    factorization: float
-    launch: float
+    float32: float = 1.0
+    factorization: float = 1.0
+    launch: float = 0.0
     """The seconds that any operation takes."""
 
 

@@ -38,9 +38,9 @@ def walk(
     otherwise those of the null model. `tol` replaces the options' own.
     """
     for rows in batches(regression, np.arange(len(targets)), alphas.shape[1]):
-        ratio = l1_ratio[rows] if isinstance(l1_ratio, np.ndarray) else l1_ratio
-        first = start(targets[rows]) if start else null_model(regression, targets[rows])
-        lanes = regression.lanes(targets[rows], alphas[rows], ratio, first)
+        own, ratio = targets[rows], l1_ratio[rows] if isinstance(l1_ratio, np.ndarray) else l1_ratio
+        first = start(own) if start else null_model(regression, own)
+        lanes = regression.lanes(own, alphas.take(rows, 0), ratio, first)
         found = solve(regression, lanes, tol)
         if regression.redundancy:
             regression.redundancy.to_least_norm(found, np.ones(regression.plan.job.p))
