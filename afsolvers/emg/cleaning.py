@@ -1,5 +1,6 @@
 """What is done to a recording before it is decomposed or decoded."""
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,11 +8,10 @@ import numpy as np
 from ..samples.local import LocalRows
 from ..samples.moments import moments
 from ..samples.rows import CACHE_ELEMENTS
-from .artefacts import Screen, fit_screen
-from .nuisances import Nuisances, find_nuisances
+from .artefacts import FLAT, Screen, fit_screen
+from .nuisances import Nuisances, find_nuisances, without_any
 
 _ROUNDING = 1e-12  # of a channel's mean
-_FLAT = 1e-3  # of a channel's deviation: what is left of pure hum
 _MOST_TRIALS = 4
 
 
@@ -35,7 +35,8 @@ class _Scaling:
 
 @dataclass(frozen=True)
 class Cleaning:
-    """Keeps the good channels at unit variance, and removes drift, hum and artefacts."""
+    """Keeps the good channels at unit variance, and removes drift, hum and artefacts: those
+    that the fit found, and any that another recording has."""
 
     scaling: _Scaling
     nuisances: Nuisances
@@ -44,9 +45,22 @@ class Cleaning:
     def __call__(self, rows: LocalRows) -> tuple[np.ndarray, np.ndarray]:
         """Samples x channels in float32, and which samples are usable. The others are 0."""
         samples = self.nuisances.removed_from(self.scaling(rows))
-        usable = self.screen.usable(self.screen.powers(samples), rows.n)
+        usable = self._silence(samples)  # first, since a burst could pass for an offset
+        samples = without_any(samples, usable, self.nuisances.sfreq)
         samples[~usable] = 0
-        return samples, usable
+        if failed := self.screen.mend(samples):
+            warnings.warn(
+                f"Channels {sorted(self.scaling.channels[failed].tolist())} of X have gone flat or "
+                "noisy, and were replaced by what the others predict of them.",
+                stacklevel=4,
+            )
+        return samples, usable & self._silence(samples)
+
+    def _silence(self, samples: np.ndarray) -> np.ndarray:
+        """Set artefacts to 0, and return a mask of the other samples."""
+        usable = self.screen.usable(self.screen.powers(samples), len(samples))
+        samples[~usable] = 0
+        return usable
 
 
 def fit_cleaning(rows: LocalRows, sfreq: float) -> Cleaning | None:
@@ -66,7 +80,7 @@ def fit_cleaning(rows: LocalRows, sfreq: float) -> Cleaning | None:
             return None
         shift = samples.mean(0, where=usable[:, None])
         sizes = np.maximum(samples.std(0, where=usable[:, None]), 1e-12)
-        bad = faulty | ((samples.std(0) < _FLAT) & (not nuisances.drift))
+        bad = faulty | ((samples.std(0) < FLAT) & (not nuisances.drift))
         if not bad.any() or trial == _MOST_TRIALS:
             break
         channels = channels[~bad]

@@ -7,6 +7,8 @@ import scipy  # which imports its slow parts on demand
 
 _SLOW, _HIGH_PASS = 8, 20.0  # hertz
 _MOST_SLOW = 0.1  # of the power; band-passed EMG has less than a hundredth there
+_HARMLESS = 0.02  # an offset, in deviations of the signal
+_UNBALANCED = 0.03  # seconds; the integral of band-passed EMG stays within so many deviations
 _MAINS = 50.0, 60.0
 _MISTUNING = 0.01  # of the frequency
 _SEGMENTS = 16  # of a second each
@@ -36,15 +38,23 @@ class Nuisances:
         return samples
 
 
+def without_any(samples: np.ndarray, usable: np.ndarray, sfreq: float) -> np.ndarray:
+    """Less the offsets, drift and hum that show in them. Those that aren't `usable` are 0."""
+    count = max(int(usable.sum()), 1)
+    offsets = samples.sum(0, float) / count
+    if np.sqrt(np.mean(offsets**2)) > _HARMLESS + _UNBALANCED * sfreq / count:
+        samples[usable] -= offsets.astype(np.float32)
+    return find_nuisances(samples, sfreq).removed_from(samples) if count >= sfreq else samples
+
+
 def find_nuisances(samples: np.ndarray, sfreq: float) -> Nuisances:
     """From a spectrum with a bin for each hertz."""
     length = round(sfreq)
     count = min(2 * len(samples) // length - 1, _SEGMENTS)
     taper, power = np.hanning(length)[:, None].astype(np.float32), np.full(length // 2 + 1, 1e-30)
     for start in np.linspace(0, len(samples) - length, count).astype(int):
-        power += (np.abs(scipy.fft.rfft(samples[start : start + length] * taper, axis=0)) ** 2).sum(
-            1
-        )
+        spectra = scipy.fft.rfft(samples[start : start + length] * taper, axis=0)
+        power += (np.abs(spectra) ** 2).sum(1)
     lines = _lines(power) * sfreq / length
     harmonics = lines[:, None] / _MAINS
     mains = (np.abs(harmonics - harmonics.round()) < _MISTUNING * harmonics).any(1)

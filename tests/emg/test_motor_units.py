@@ -152,6 +152,22 @@ def test_trouble_costs_no_unit(rng, emg, name):
     assert_same_firings(model.predict(X), model.firings_)
 
 
+@pytest.mark.parametrize("name", ["50 Hz hum", "60 Hz hum", "drift", "a sentinel", "offsets"])
+def test_trouble_that_only_the_new_signal_has(rng, muscle, emg, fitted, name):
+    X, truth = muscle.record(5, take=1)
+    trouble = TROUBLE.get(name, lambda rng, X: X + rng.normal(0, 3, 12))
+    X = trouble(rng, X / X.std()) * X.std()
+    assert score(fitted.predict(X), truth, SFREQ) == ALL
+
+
+@pytest.mark.parametrize("noise", [0, 3])
+def test_a_channel_that_fails_after_the_fit_is_replaced_and_named(rng, muscle, fitted, noise):
+    X, truth = muscle.record(5, take=1)
+    X[:, 4] = rng.normal(0, noise * X.std(), len(X))
+    with pytest.warns(UserWarning, match=r"Channels \[4\]"):
+        assert score(fitted.predict(X), truth, SFREQ) == ALL
+
+
 def test_flat_noisy_and_popping_channels_are_named(rng, emg):
     X = emg[0].copy()
     X[:, 2], X[:, 7], X[::1500, 9] = 0, 3.3, 1000 * X.std()
