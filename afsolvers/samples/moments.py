@@ -18,6 +18,7 @@ from .rows import Rows
 
 _PILOT_ROWS = 12
 _SMALL, _NARROW = 3 << 17, 32
+_ONE_PRODUCT = 128  # columns of X and Y up to which their joint product beats three separate ones
 _NEAR = 4  # deviations: a mean within this of a point costs sums about that point few digits
 _TINY = 1e-290
 
@@ -236,7 +237,7 @@ def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
     if w is not None:
         z *= np.sqrt(w)
     x, y, mean = z[:, :p], z[:, p:], first + step
-    if diagonal or k > _NARROW:
+    if diagonal or k > p or p + k > _ONE_PRODUCT:
         xx = np.einsum("ij,ij->j", x, x) if diagonal else product(HOST, x, x, ta=True)
         sums = xx, product(HOST, x, y, ta=True), np.einsum("ij,ij->j", y, y)
     else:

@@ -11,7 +11,8 @@ from .array_api import ArrayApiBackend
 from .numpy import NumPyBackend
 from .protocol import Array
 
-_FEW_ROWS, _PACKING, _CACHED = 3, 1 << 16, 24 << 20  # elements, and bytes
+_FEW_ROWS, _THIN = 3, 200
+_CACHED = 24 << 20  # bytes that can be read again without waiting for memory
 
 
 class HostBackend(NumPyBackend):
@@ -26,7 +27,7 @@ class HostBackend(NumPyBackend):
 
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
         a, b = a.T if ta else a, b.T if tb else b
-        if 1 < len(a) <= _FEW_ROWS and _PACKING < b.size < _CACHED // b.itemsize:
+        if 1 < len(a) <= _FEW_ROWS and min(b.shape) > _THIN and b.nbytes < _CACHED:
             return np.matmul(a[:, None], b)[:, 0]  # row by row, which spares BLAS's copy of b
         # `@` holds the GIL when its result is small. `dot` doesn't, but copies strided input.
         small = 1 in (len(a), b.shape[1]) or len(a) * b.shape[1] <= 500

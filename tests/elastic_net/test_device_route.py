@@ -1,5 +1,7 @@
 """On a GPU the work stays there, and the host's solvers don't cover for it."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -117,8 +119,9 @@ def test_cd_is_a_host_method(gpu, rng):
     assert_optimal(model.coef_, X, Y, alpha=0.1)
 
 
-@pytest.mark.parametrize("name", ["yeast", "tecator", "riboflavin"])
-@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@pytest.mark.parametrize(
+    ("name", "l1_ratio"), [*product(["yeast", "tecator", "riboflavin"], [0, 0.5]), ("yeast", 1)]
+)
 def test_real_data_are_fitted_and_cross_validated_there(
     alone, dataset, monkeypatch, name, l1_ratio
 ):

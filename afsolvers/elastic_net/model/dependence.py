@@ -101,5 +101,6 @@ def twins(
     same &= np.diff(open_[order]) == 0
     if not same.any():
         return _NONE
-    starts = np.flatnonzero(np.r_[True, ~same])
-    return live[np.setdiff1d(order, np.minimum.reduceat(order, starts))]
+    starts = np.flatnonzero(np.append(True, ~same))
+    earliest = np.minimum.reduceat(order, starts)[np.cumsum(np.append(False, ~same))]
+    return live[np.sort(order[order > earliest])]
