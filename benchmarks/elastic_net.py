@@ -185,7 +185,7 @@ def main() -> None:
     parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--cases", type=int, default=45, help="in the sweep")
-    parser.add_argument("--data", type=Path, default=jobs.ROOT.parent / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=jobs.DATA)
     args = parser.parse_args()
     asked, report = args.parts or parts, Report(args.device, not args.alone)
     report.peers = {name: peer for name, peer in report.peers.items() if name not in args.without}

@@ -8,9 +8,8 @@ import numpy as np
 from scipy import sparse, special
 
 from afsolvers import elastic_net_path
-from regression_jobs import autoregressive, scattered  # which puts the tests' modules on the path
-
-from glm import draw  # isort: skip
+from regression_jobs import autoregressive, scattered
+from regression_problems import draw
 
 
 @dataclass(frozen=True)

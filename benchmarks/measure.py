@@ -36,7 +36,7 @@ def peak_memory(run: Callable[[], Any]) -> int:
 
 
 @cache
-def product_rate(dtype: str = "float64") -> float:
+def product_rate(dtype: str) -> float:
     """Floating-point operations per second in a large matrix product."""
     a, b = np.ones((2, 2000, 2000), dtype)
     return 2 * 2000**3 / best_time(lambda: a @ b, 1.0)[0]
@@ -83,6 +83,6 @@ def describe_machine(packages: Iterable[str] = ()) -> None:
         except PackageNotFoundError:
             versions.append(f"{name} absent")
     print(
-        f"{platform.machine()}, {thread_count()} threads, {product_rate() / 1e9:.0f} GFLOP/s in "
-        f"float64 products, {bandwidth() / 1e9:.0f} GB/s. {', '.join(versions)}."
+        f"{platform.machine()}, {thread_count()} threads, {product_rate('float64') / 1e9:.0f} "
+        f"GFLOP/s in float64 products, {bandwidth() / 1e9:.0f} GB/s. {', '.join(versions)}."
     )

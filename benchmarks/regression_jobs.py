@@ -1,6 +1,5 @@
 """The elastic net jobs, and a check of results that shares no code with the library."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.append(str(ROOT / "tests"))
+from regression_problems import correlated, reservoir
 
-from regression import correlated, reservoir  # noqa: E402
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 @dataclass

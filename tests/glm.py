@@ -3,22 +3,7 @@
 import numpy as np
 from scipy import special
 
-from regression import correlated
-
-
-def draw(rng, family, X, k, nonzero=5, strength=1.5):
-    """Targets (n, k) that depend on a few of the columns."""
-    B = rng.standard_normal((X.shape[1], k)) * (rng.random((X.shape[1], k)) < nonzero / X.shape[1])
-    B[rng.integers(X.shape[1])] += rng.choice([-1, 1], k)
-    z = np.asarray(X @ B)
-    z = strength * (z - z.mean(0)) / (z.std(0) + 1e-300)
-    if family == "binomial":
-        return (rng.random(z.shape) < special.expit(z)) * 1.0
-    if family == "multinomial":
-        return np.eye(k)[(z + rng.gumbel(size=z.shape)).argmax(1)]
-    if family == "poisson":
-        return rng.poisson(np.exp(z / 3 + 0.5)) * 1.0
-    return z + rng.standard_normal(z.shape) + 2
+from benchmarks.regression_problems import correlated, draw
 
 
 def problem(rng, family, n, p, k=1, rho=0.5, **options):

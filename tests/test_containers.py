@@ -19,7 +19,7 @@ from afsolvers.samples.inputs import as_matrix, as_weights
 from afsolvers.samples.local import LocalRows
 from afsolvers.samples.score import r_squared
 from afsolvers_backends import get_backend
-from regression import correlated
+from benchmarks.regression_problems import correlated
 
 N = 60
 

@@ -18,7 +18,7 @@ from afsolvers_backends import Hardware, get_backend, opencl, registry
 from afsolvers_backends.hardware import cuda_hardware
 from afsolvers_backends.numpy import NumPyBackend
 from afsolvers_backends.torch import AppleBackend
-from regression import correlated
+from benchmarks.regression_problems import correlated
 
 
 def test_a_missing_device_is_an_error_and_never_a_fallback(rng):

@@ -27,7 +27,7 @@ from afsolvers.runtime.threads import (
     thread_map,
 )
 from afsolvers.samples.local import LocalRows
-from regression import correlated
+from benchmarks.regression_problems import correlated
 
 PATIENCE = 120  # seconds after which a wait counts as a deadlock
 

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 from afsolvers import ElasticNetCV
 from benchmarks.measure import peak_memory
-from regression import correlated, reservoir
+from benchmarks.regression_problems import correlated, reservoir
 
 
 def least_errors(model):

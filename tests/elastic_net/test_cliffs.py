@@ -13,7 +13,8 @@ from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
 from afsolvers.elastic_net import estimator, methods
 from afsolvers.elastic_net.host import working_set
 from afsolvers.elastic_net.model import design, sparse_design
-from regression import Objective, assert_optimal, correlated
+from benchmarks.regression_problems import correlated
+from regression import Objective, assert_optimal
 
 
 @pytest.fixture

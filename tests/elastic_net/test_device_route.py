@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
 from afsolvers.elastic_net import methods
-from regression import assert_optimal, correlated, reservoir
+from benchmarks.regression_problems import correlated, reservoir
+from regression import assert_optimal
 
 SHAPES = {"tall": (300, 140), "wide": (40, 140)}
 

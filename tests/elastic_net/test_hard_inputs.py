@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectFromModel
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
-from regression import assert_optimal, correlated
+from benchmarks.regression_problems import correlated
+from regression import assert_optimal
 
 
 def by_route(route, X, y, alpha, **options):

@@ -7,7 +7,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from afsolvers import ElasticNet, elastic_net_path
-from regression import Objective, assert_optimal, correlated
+from benchmarks.regression_problems import correlated
+from regression import Objective, assert_optimal
 
 SHAPES = [(60, 6), (30, 900)]  # a Gram matrix, and working sets
 

@@ -12,8 +12,9 @@ from sklearn.model_selection import KFold
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
 from benchmarks.measure import peak_memory
+from benchmarks.regression_problems import correlated, reservoir
 from large import mapped
-from regression import assert_optimal, correlated, reservoir
+from regression import assert_optimal
 
 
 @pytest.mark.parametrize("p", [30, 200])

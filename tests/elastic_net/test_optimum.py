@@ -7,7 +7,8 @@ from scipy import linalg, optimize, sparse
 from sklearn import linear_model
 
 from afsolvers import ElasticNet, elastic_net_path
-from regression import Objective, assert_optimal, correlated, random_problem, reservoir
+from benchmarks.regression_problems import correlated, reservoir
+from regression import Objective, assert_optimal, random_problem
 
 SOLVERS = ["auto", "cd", "admm"]
 

@@ -6,7 +6,8 @@ from sklearn import linear_model
 from sklearn import model_selection as ms
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
-from regression import correlated, random_problem
+from benchmarks.regression_problems import correlated
+from regression import random_problem
 
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}
 

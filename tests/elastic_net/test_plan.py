@@ -7,7 +7,7 @@ import pytest
 
 from afsolvers import ElasticNet
 from afsolvers.elastic_net.plan import Job, Machine, is_crowded, make_plan
-from regression import correlated
+from benchmarks.regression_problems import correlated
 
 CPU = Machine(False, True, 16e9, 2e11, 2e10, 1e-6)
 GPU = Machine(True, True, 60e9, 3e13, 1e11, 1e-5)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from afsolvers import ElasticNet, ElasticNetCV
-from regression import correlated
+from benchmarks.regression_problems import correlated
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
