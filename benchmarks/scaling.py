@@ -53,8 +53,9 @@ def growth() -> None:
         times, peaks = [], []
         for factor in (1, 10):
             run = make(*(size * (factor if i == axis else 1) for i, size in enumerate(sizes)))
-            times.append(seconds(best_time(run, 1.0)[0]))
+            run()  # compiles
             peaks.append(megabytes(peak_memory(run)))
+            times.append(seconds(best_time(run, 1.0)[0]))
         shape, grown = " x ".join(f"{s:,}" for s in sizes), ("rows", "columns", "targets")[axis]
         row(name, shape, grown, needed, " to ".join(times), " to ".join(peaks))
 

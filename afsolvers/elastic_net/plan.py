@@ -43,6 +43,7 @@ _FORECAST_FEATURES = 200  # the Gram matrix that costs what a forecast and its p
 _LANES_TO_FILL = 4  # with a lane for so many features, the working sets' union is everything
 _WIDE_FEATURES_A_TARGET = 24
 _SPARSE_PASSES = 10.0  # that working sets take for a lane
+_SPARSE_FILL = 5.0  # times the entries of X: a larger Gram matrix takes longer to read than X does
 _REMOTE_FEATURES, _REMOTE_LANES = 1024, 64  # for wide data whose passes are dear
 _POOLED = 1 << 22  # numbers in a thread's pools
 _A_ROUND = 3e6  # multiply-adds that take as long as the interpreter does for a round
@@ -202,6 +203,7 @@ def _form(job: Job, machine: Machine, products: bool) -> Form:
     elif job.is_sparse:
         work = job.entries**2 / n + 4.0 * p * p
         gram = p <= LARGEST_GRAM and work <= max(1e6, _SPARSE_PASSES * job.entries * lanes)
+        gram &= job.is_direct or p * p <= max(1e5, _SPARSE_FILL * job.entries * job.k)
         if job.is_direct and p <= min(n, _LARGEST_SPARSE_RIDGE):
             gram = job.steps > 1 or _conjugate_steps(job) < _USUAL_CONJUGATE_STEPS
     elif p <= _TRIVIAL_FEATURES or (float(n + 100) * p * p <= _TRIVIAL_PRODUCT and not products):

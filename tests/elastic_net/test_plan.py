@@ -26,6 +26,8 @@ TABLE = [
     (job(10_000, 1000, 1, 100), CPU, "descent on a Gram matrix, kept on the host"),
     (job(500, 20_000), CPU, "descent on working sets, kept on the host"),
     (job(20_000, 50_000, density=0.002), CPU, "descent on working sets, kept on the host"),
+    (job(5000, 2500, 1, 100, density=0.004), CPU, "descent on working sets, kept on the host"),
+    (job(9000, 1000, 1, 100, density=0.07), CPU, "descent on a Gram matrix, kept on the host"),
     (job(3000, 800, 1000, is_direct=True), CPU, DIRECT_ON_GRAM),
     (job(600, 3000, 2000, is_direct=True), CPU, "direct on the samples, kept on the host"),
     (
