@@ -58,10 +58,11 @@ class Split:
         """For coefficients where the statistics are: from the moments, unless those cancel."""
         xp, about, each = self.train.xp, self._about, targets.repeat(steps)
         if about is not None:
-            cross = each_step(xp, 2.0 * self._test_cross(targets), steps)
-            norms = as_column(xp, np.sqrt(np.maximum(about.squares, 0)))
-            change = xp.sum((xp.matmul(coefs, about.xx) - cross) * coefs, 1)
-            change, size = columns_to_host(xp, change, xp.matmul(xp.abs(coefs), norms))
+            size = xp.matmul(xp.abs(coefs), as_column(xp, np.sqrt(np.maximum(about.squares, 0))))
+            change = xp.matmul(coefs, about.xx)  # in place from here on, since these are large
+            change -= each_step(xp, 2.0 * self._test_cross(targets), steps)
+            change *= coefs
+            change, size = columns_to_host(xp, xp.sum(change, 1), size)
             errors = about.yy[each] + change
             if (errors >= _DIGITS_LEFT * (np.sqrt(np.abs(about.yy[each])) + size) ** 2).all():
                 return errors
