@@ -58,11 +58,15 @@ class Split:
         """For coefficients where the statistics are: from the moments, unless those cancel."""
         xp, about, each = self.train.xp, self._about, targets.repeat(steps)
         if about is not None:
-            size = xp.matmul(xp.abs(coefs), as_column(xp, np.sqrt(np.maximum(about.squares, 0))))
-            change = xp.matmul(coefs, about.xx)  # in place from here on, since these are large
-            change -= each_step(xp, 2.0 * self._test_cross(targets), steps)
-            change *= coefs
-            change, size = columns_to_host(xp, xp.sum(change, 1), size)
+            norms = as_column(xp, np.sqrt(np.maximum(about.squares, 0)))
+
+            def dotted(fresh: Array) -> Array:
+                fresh *= coefs  # in place, since these are as large as all the paths
+                return xp.sum(fresh, 1)
+
+            change = dotted(xp.matmul(coefs, about.xx))
+            change = change - dotted(each_step(xp, 2.0 * self._test_cross(targets), steps))
+            change, size = columns_to_host(xp, change, xp.matmul(xp.abs(coefs), norms))
             errors = about.yy[each] + change
             if (errors >= _DIGITS_LEFT * (np.sqrt(np.abs(about.yy[each])) + size) ** 2).all():
                 return errors
