@@ -24,7 +24,7 @@ from .generalized.samples import Samples
 from .generalized.walk import Walker
 from .model.design import Centres
 from .model.family import FAMILIES
-from .model.groups import Grouped, Groups, root_sizes
+from .model.groups import Groups, root_sizes
 from .model.inputs import Inputs
 from .model.options import Options
 from .model.weights import weighted_targets
@@ -148,9 +148,12 @@ class LinearModel(BaseEstimator):
                 / 2
                 * (1 if terms["reduction"] == "mean" else design.n)
             )
-        factors, groups = terms["factors"], Groups(labels, k if terms["joint"] else 1)
-        h = terms["l1"][:, None], terms["l2"][:, None], factors * root_sizes(labels), factors, 0, 0
-        total = losses + Grouped(HOST, h, groups, 0).values(coefs * terms["scale"]).sum(1)
+        # Not by `Grouped`, which counts on the solvers' units: these may be of any size.
+        scaled = coefs * terms["scale"]
+        norms = Groups(labels, k if terms["joint"] else 1).norms(HOST, scaled)
+        l1 = terms["l1"][:, None] * root_sizes(labels) * (scaled / np.where(norms > 0, norms, 1))
+        slopes = terms["factors"] * (l1 + terms["l2"][:, None] / 2 * scaled)
+        total = losses + (slopes * scaled).sum(1)
         return total if np.ndim(self.dual_gap_) else total.sum()
 
     def __getstate__(self) -> dict[str, Any]:

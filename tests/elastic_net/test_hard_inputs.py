@@ -140,3 +140,11 @@ def test_a_pickled_fit_says_why_it_takes_no_batches(rng):
     X, y = correlated(rng, 40, 3)
     with pytest.raises(ValueError, match="pickled"):
         pickle.loads(pickle.dumps(ElasticNet().fit(X, y))).partial_fit(X, y)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_cost_does_not_depend_on_the_units_of_x(rng, scale):
+    X, y = correlated(rng, 80, 6)
+    want = ElasticNet(0.1, l1_ratio=1).fit(X, y).cost(X, y)
+    model = ElasticNet(0.1 * scale, l1_ratio=1).fit(scale * X, y)
+    assert model.cost(scale * X, y) == pytest.approx(want, rel=1e-9)

@@ -221,12 +221,8 @@ class DenseDesign:
         x = rows.arrays[0]
         if not (isinstance(x, np.ndarray) and x.dtype in ("f4", "f8") and x.flags.forc):
             return False
-        loss = (
-            np.finfo(x.dtype).eps
-            * min(len(x), _ROUGH_ROWS)
-            * len(x) ** 0.5
-            * np.mean(lengths / norms)
-        )
+        error = np.finfo(x.dtype).eps * min(len(x), _ROUGH_ROWS)
+        loss = error * len(x) ** 0.5 * np.mean(lengths / norms)
         in_range = 1 / _ROUGH_RANGE < lengths.min() <= lengths.max() < _ROUGH_RANGE
         return loss < _ROUGH_SHARE and in_range and len(x) <= 2 * self.n
 
