@@ -43,7 +43,7 @@ def test_a_memory_map_is_read_in_blocks(rng, tmp_path):
     block, target = (a.astype(np.float32) for a in correlated(rng, 20_000, 80))
     X, y = mapped(tmp_path / "x", block, 100), np.tile(target, 100)
     assert X.nbytes == 640e6
-    host = {"device": "numpy", "n_jobs": 2}
+    host = {"device": "numpy", "n_jobs": 1}  # the peak of several threads depends on their timing
     model, search = ElasticNet(0.01, **host), ElasticNetCV(alphas=10, **host)
     for run in (model.fit, search.fit, partial(elastic_net_path, **host)):
         few, many = (peak_memory(lambda n=n: run(X[:n], y[:n])) for n in (200_000, len(X)))  # noqa: B023
