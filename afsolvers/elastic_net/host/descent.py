@@ -17,7 +17,7 @@ _TRIAL = 4  # targets that show whether descent is cheap enough
 _BRIEF = 1e8  # multiply-adds that the calling thread may do without holding up Ctrl-C
 _CACHED = 1 << 17  # coefficients that ADMM's arrays can have and stay in a core's cache
 _SIGNS_TOL = 1e-4  # the gap at which ADMM has the signs right, and Newton steps end it sooner
-_MOST_ADMM = 1000
+_LEAST_ADMM, _FEATURES_AN_ITERATION = 30, 25  # further iterations cost more than they spare Newton
 
 
 def over_targets(work: Callable[[slice], None], targets: int, cost: float, most: int = 0) -> None:
@@ -84,7 +84,8 @@ def _admm(gram: Gram, lanes: Lanes, out: Solution, controls: Controls) -> None:
     """Bring single-step `lanes` near their optima, in `out`."""
     count, p = out.coefs.shape
     gram.unit(HOST, np.float32).spectrum  # noqa: B018 (once, before the threads ask)
-    left = min(controls.max_iter - int(out.iterations.max()), _MOST_ADMM)
+    most = max(_LEAST_ADMM, p // _FEATURES_AN_ITERATION)
+    left = min(controls.max_iter - int(out.iterations.max()), most)
     rough = Controls(max(controls.tol, _SIGNS_TOL), left, 0)
     size = max(_CACHED // p, 64)
     if threaded := count * p * p > WORTH_A_THREAD:
