@@ -6,8 +6,6 @@ from afsolvers_backends import Backend, get_backend
 
 HOST_CACHE = 144 << 20
 """Bytes of converted samples that a fit may keep on the host. Beyond that it converts per pass."""
-ANY_MACHINE = 1 << 26
-"""Bytes that need no asking."""
 
 
 def device_budget(backend: Backend) -> int:
@@ -22,7 +20,7 @@ def device_budget(backend: Backend) -> int:
 
 def require_memory(nbytes: float, what: str, cure: str, backend: Backend | None = None) -> None:
     """Refuse work that can't fit on the host or, if one is given, on the backend's device."""
-    if nbytes < ANY_MACHINE:
+    if nbytes < 1 << 26:
         return
     for place in (get_backend("numpy"), backend):
         if place is None:

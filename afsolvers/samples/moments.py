@@ -10,7 +10,7 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ..runtime.lazy import lazy
-from ..runtime.memory import ANY_MACHINE, device_budget, require_memory
+from ..runtime.memory import device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
 from .local import LocalRows
 from .matrices import EPS, HOST, diagonal_of, moved, product
@@ -139,8 +139,6 @@ def _largest(sizes: np.ndarray, steps: np.ndarray, spread: np.ndarray) -> float:
 
 def require_moments_memory(p: int, k: int, diagonal: bool, noun: str) -> None:
     """Refuse moments that can't fit, counting the copies that their users make."""
-    if 32.0 * p * max(k, p * (not diagonal)) < ANY_MACHINE:
-        return
     if not diagonal:
         require_memory(32.0 * p * p, f"The {p:,} x {p:,} Gram matrix", f"Use fewer {noun}s.")
     require_memory(32.0 * p * k, f"Fitting {p:,} x {k:,} coefficients", "Fit fewer targets.")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from afsolvers_backends import Array, Backend, get_backend
+from afsolvers_backends import Array, Backend
 
 from ...runtime.lazy import lazy
 from ...samples.local import LocalRows
@@ -94,7 +94,7 @@ def _point(block: Block, with_spreads: bool) -> list[Array]:
 
 
 def _host(chunk: Any) -> Backend:
-    return get_backend("numpy")
+    return HOST
 
 
 def _narrowed(xp: Backend, x: Array, y: Array, w: Array, *constants: Any) -> list[Array]:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from .weights import as_offset, weighted_targets
 
 logger = logging.getLogger("afsolvers")
 
-_SPEEDS = attrgetter("float32", "factorization", "launch")
 _TYPICAL_ITERATIONS = 100
 _TINY = 1 << 14  # entries of X, for which switching BLAS's threads costs more than it saves
 
@@ -119,7 +117,8 @@ def plan_for(
     xp, direct = design.backend, without_l1 and not options.bounded
     shape = streamed or design.n, design.p, design.k, steps, design.entries
     job = Job(*shape, design.is_sparse, design.is_local, direct, options.solver, streamed > 0)
-    speeds = _SPEEDS(rates(xp)) if xp.is_gpu else ()
+    speed = rates(xp) if xp.is_gpu else None
+    speeds = (speed.float32, speed.factorization, speed.launch) if speed else ()
     plan = make_plan(job, Machine(xp.is_gpu, xp.has_float64, device_budget(xp), *speeds))
     logger.debug("Elastic net on %s: %s", xp.name, plan)
     return plan
