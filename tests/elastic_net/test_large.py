@@ -48,6 +48,10 @@ def test_a_memory_map_is_read_in_blocks(rng, tmp_path):
     for run in (model.fit, search.fit, partial(elastic_net_path, **host)):
         few, many = (peak_memory(lambda n=n: run(X[:n], y[:n])) for n in (200_000, len(X)))  # noqa: B023
         assert many < min(few + 2e6, X.nbytes / 20)
+    host["n_jobs"] = 2
+    for run in (model.set_params(**host).fit, search.set_params(**host).fit):
+        assert peak_memory(partial(run, X, y)) < X.nbytes / 20
+    assert peak_memory(partial(elastic_net_path, X, y, **host)) < X.nbytes / 20
     assert_optimal(model.coef_, block, target, alpha=0.01)
 
 
