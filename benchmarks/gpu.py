@@ -13,6 +13,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -23,6 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[1:1] = [str(ROOT), str(ROOT / "backends")]
 
 import numpy as np  # noqa: E402
+from scipy import signal  # noqa: E402
 from sklearn import decomposition, linear_model  # noqa: E402
 
 import generalized  # noqa: E402
@@ -38,9 +40,10 @@ HIMALAYA = {"cupy": "cupy", "torch:cuda": "torch_cuda", "numpy": "numpy"}
 
 
 def warm_time(run: Callable[[], Any]) -> tuple[float, Any]:
-    """The faster of two runs, since the first compiles. The GPU's memory is then released."""
+    """The best of up to three runs after one that compiles. The GPU's memory is then released."""
     try:
-        return best_time(run, np.inf, 2)
+        run()
+        return best_time(run, 1.5, 3)
     finally:
         if "cupy" in sys.modules:
             with suppress(RuntimeError):  # it is installed, but has no device
@@ -77,45 +80,26 @@ def scaled(scale: float, *sizes: int) -> list[int]:
     return [max(int(size * scale), 8) for size in sizes]
 
 
-def plain_fista(job: Job, iterations: int) -> np.ndarray:
-    import cupy as xp
-
-    X, Y = xp.asarray(job.X), xp.asarray(job.Y)
-    X, Y = X - X.mean(0), Y - Y.mean(0)
-    gram, cross = X.T @ X / len(X), X.T @ Y / len(X)
-    step = 1 / xp.linalg.eigvalsh(gram)[-1]
-    l1, l2 = job.alphas[0] * job.l1_ratio * step, job.alphas[0] * (1 - job.l1_ratio) * step
-    b = ahead = xp.zeros_like(cross)
-    for i in range(iterations):
-        pull = ahead + step * (cross - gram @ ahead)
-        b, previous = (pull - xp.clip(pull, -l1, l1)) / (1 + l2), b
-        ahead = b + i / (i + 3) * (b - previous)
-    return b.get().T
+def drawn(n: int, draw: Callable[[np.random.Generator, int], np.ndarray], seed: int) -> np.ndarray:
+    """n rows from `draw(rng, count)`, by threads: one alone would take longer than the fits."""
+    counts = np.diff(np.linspace(0, n, 65, dtype=int))
+    with ThreadPoolExecutor() as pool:
+        return np.vstack(list(pool.map(draw, np.random.default_rng(seed).spawn(64), counts)))
 
 
-def plain_fastica(X: np.ndarray) -> np.ndarray:
-    import cupy as xp
-
-    def inverse_root(matrix: Any) -> Any:
-        values, vectors = xp.linalg.eigh(matrix)
-        return vectors / xp.sqrt(values) @ vectors.T
-
-    Z = xp.asarray(X)
-    Z = Z - Z.mean(0)
-    whitening = inverse_root(Z.T @ Z / len(Z))
-    Z, W = Z @ whitening, xp.eye(len(whitening))
-    for _ in range(200):
-        g = xp.tanh(Z @ W.T)
-        new = g.T @ Z / len(Z) - (1 - (g * g).mean(0))[:, None] * W
-        W, previous = inverse_root(new @ new.T) @ new, W
-        if 1 - xp.abs((W * previous).sum(1)).min() < 1e-4:
-            break
-    return (W @ whitening).get()
+def large_problem(n: int, p: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `autoregressive` at 0.7, with targets of unit variance."""
+    rng, taps = np.random.default_rng(0), ([0.51**0.5], [1, -0.7])
+    X = drawn(n, lambda rng, count: signal.lfilter(*taps, rng.standard_normal((count, p))), 1)
+    B = rng.standard_normal((p, k)) * (rng.random((p, k)) < 0.1)
+    Y = drawn(n, lambda rng, count: rng.normal(2, (p / 90) ** 0.5, (count, k)), 2)
+    Y += X @ B
+    Y /= Y.std(0)
+    return X, Y
 
 
 def regression(devices: list[str], scale: float) -> None:
-    X, Y = autoregressive(*scaled(scale, 100_000, 4000, 4000), 0.7)
-    Y /= Y.std(0)
+    X, Y = large_problem(*scaled(scale, 100_000, 4000, 4000))
     top = Job.of(X, Y[:, :16], 0.5, 5e-3)
     job, alpha = Job(X, Y, 0.5, top.alphas), top.alphas[0]
     exact = ElasticNet(alpha, tol=1e-11, device=devices[0]).fit(X, top.Y)
@@ -131,22 +115,25 @@ def regression(devices: list[str], scale: float) -> None:
     for device in devices:
         report(device, partial(ElasticNet(alpha, device=device).fit, X, Y), certified)
     if "cupy" in devices:
-        for count in (25, 50, 100, 200, 400):  # the targets are independent, so 16 tell enough
+        import plain_cupy
+
+        for count in (25, 35, 50, 70, 100, 200):  # the targets are independent, so 16 tell enough
             with suppress(MemoryError):
-                if float(above(plain_fista(top, count))) <= 1e-6:
+                if float(above(plain_cupy.fista(X, top.Y, alpha, 0.5, count))) <= 1e-6:
                     break
-        report_peer(f"plain CuPy FISTA, {count} steps", partial(plain_fista, job, count), above)
-    for name, model in (
-        ("scikit-learn", linear_model.ElasticNet(alpha, precompute=True, tol=1e-6)),
-        ("numpy", ElasticNet(alpha, device="numpy")),
-    ):
-        report_on_cpu(name, lambda k, m=model: m.fit(X, Y[:, :k]), Y.shape[1], Y.shape[1] // 16)
+        plain = partial(plain_cupy.fista, X, Y, alpha, 0.5, count)
+        report_peer(f"plain CuPy FISTA, {count} steps", plain, above)
+    peer = linear_model.ElasticNet(alpha, precompute=True, tol=1e-6)
+    report_on_cpu("scikit-learn", lambda k: peer.fit(X, Y[:, :k]), Y.shape[1], Y.shape[1] // 64)
+    ours = ElasticNet(alpha, device="numpy").fit(X[:1000, :200], Y[:1000, :50])  # compiles
+    took, _ = best_time(partial(ours.fit, X, Y), 0)
+    row("numpy", seconds(took), certified(ours))
 
 
 def separation(devices: list[str], scale: float) -> None:
     (n, d), rng = scaled(scale, 2_000_000, 256), np.random.default_rng(0)
     mixing = rng.standard_normal((d, d))
-    X = rng.laplace(size=(n, d)) @ mixing.T
+    X = drawn(n, lambda rng, count: rng.laplace(size=(count, d)), 1) @ mixing.T
 
     def interference(unmixing: np.ndarray) -> str:
         power = (unmixing @ mixing) ** 2
@@ -157,12 +144,14 @@ def separation(devices: list[str], scale: float) -> None:
         model = EFICA(random_state=0, device=device)
         report(device, lambda m=model: m.fit(X).components_, interference)
     if "cupy" in devices:
-        report_peer("plain CuPy FastICA", partial(plain_fastica, X), interference)
+        import plain_cupy
+
+        report_peer("plain CuPy FastICA", partial(plain_cupy.fastica, X), interference)
     for name, model in (
         ("numpy", EFICA(random_state=0, device="numpy")),
         ("scikit-learn", decomposition.FastICA(whiten_solver="eigh", random_state=0)),
     ):
-        model.fit(X[: n // 100 + 100 * d])  # compiles
+        model.fit(X[: n // 100 + 100 * d, :16])  # compiles
         took, _ = best_time(partial(model.fit, X), 0)
         row(name, seconds(took), interference(model.components_))
 
@@ -173,13 +162,21 @@ def median_alpha(model: Any) -> str:
 
 def cross_validation(devices: list[str], scale: float) -> None:
     n, p, k = scaled(scale, 10_000, 1000, 20_000)
-    X, Y = autoregressive(n, p, k, 0.7)
+    (X, Y), fractions = large_problem(n, p, k), np.geomspace(1, 1e-3, 20)
+    model = partial(ElasticNetCV, alphas=20, eps=1e-3)
     header(f"ElasticNetCV of 20 alphas, {n:,} x {p:,} x {k:,}", "time", "median alpha")
     for device in devices:
-        report(device, partial(ElasticNetCV(alphas=20, device=device).fit, X, Y), median_alpha)
-    ours = ElasticNetCV(alphas=20, device="numpy")
+        report(device, partial(model(device=device).fit, X, Y), median_alpha)
+    if "cupy" in devices:
+        import plain_cupy
+
+        counts = plain_cupy.counts_on_path(X[n // 5 :], Y[n // 5 :, :16], 0.5, fractions, 1e-6)
+        plain = partial(plain_cupy.cross_validated, X, Y, 0.5, fractions, counts)
+        name = f"plain CuPy FISTA, {np.mean(counts):.0f} steps an alpha"
+        report_peer(name, plain, lambda found: f"{np.median(found[0]):.3g}")
+    ours = model(device="numpy")
     report_on_cpu("numpy", lambda count: ours.fit(X, Y[:, :count]), k, k // 50)
-    peer = linear_model.ElasticNetCV(alphas=np.geomspace(1, 1e-3, 20), precompute=True, n_jobs=-1)
+    peer = linear_model.ElasticNetCV(alphas=fractions, precompute=True, n_jobs=-1)
     report_on_cpu("scikit-learn", lambda count: [peer.fit(X, y) for y in Y.T[:count]], k, 4)
 
 
@@ -254,13 +251,13 @@ TESTS = {
 }
 SECONDS = {
     "backend tests": 45,
-    "regression": 100,
-    "separation": 90,
-    "cross_validation": 60,
-    "ridge": 40,
-    "other_losses": 50,
-    "crossover": 25,
-    "solver tests": 45,
+    "regression": 110,
+    "separation": 130,
+    "cross_validation": 85,
+    "ridge": 35,
+    "other_losses": 35,
+    "crossover": 20,
+    "solver tests": 10,
 }
 """The parts, the most valuable first. Time that one doesn't use passes to the next."""
 

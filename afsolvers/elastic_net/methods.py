@@ -69,7 +69,9 @@ class Methods(NamedTuple):
         if plan.method in ("descent", "cd"):
             return self._descended(lanes, with_admm=plan.method == "descent")
         patience = plan.patience if plan.method == "proximal" else 0
-        found = iterate(device, gram, lanes, self.controls, patience, finish=device is gram.xp)
+        found = iterate(
+            device, gram, lanes, self.controls, patience, device is gram.xp, plan.probes
+        )
         if device is not gram.xp and len(gram.norms) <= self.controls.exact_size:
             # float32 can't give a small problem its last digits.
             retry(lanes, found, found.iterations < self.controls.max_iter, self.on_host)

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .composed import Composed
 from .hardware import Hardware
 from .protocol import Array, Formula
+from .staging import Staging, is_large
 
 PIECE = 1 << 22
 """Elements that are converted at a time: enough to fill the bus, and little beside any memory."""
 
 
-class ArrayApiBackend(ABC):
+class ArrayApiBackend(Composed, ABC):
     """A backend whose arrays are those of the namespace `xp`."""
 
     xp: Any
@@ -26,6 +28,7 @@ class ArrayApiBackend(ABC):
     on_host = False
     has_float64 = True
     hardware = Hardware()
+    staging: Staging | None = None
 
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -33,8 +36,17 @@ class ArrayApiBackend(ABC):
     @abstractmethod
     def free_memory(self) -> int: ...
 
-    @abstractmethod
-    def download(self, *arrays: Array) -> list[np.ndarray]: ...
+    def download(self, *arrays: Array) -> list[np.ndarray]:
+        return [
+            self.staging.fetch(a)
+            if self.staging and is_large(a.shape, a.dtype)
+            else self._receive(a)
+            for a in arrays
+        ]
+
+    def _receive(self, a: Array) -> np.ndarray:
+        """A device array on the host."""
+        return np.asarray(a)
 
     def _send(self, host: np.ndarray) -> Array:
         """A contiguous host array on the device, in its own dtype."""
@@ -43,6 +55,8 @@ class ArrayApiBackend(ABC):
     def upload(self, host: np.ndarray, dtype: DTypeLike) -> Array:
         if abs(host.strides[0]) < abs(host.strides[1]) and min(host.shape) > 1:
             return self.upload(host.T, dtype).T
+        if self.staging and is_large(host.shape, np.dtype(dtype)):
+            return self.staging.fill(self.xp.empty(host.shape, dtype=np.dtype(dtype)), host)
         if host.dtype == dtype and host.flags.c_contiguous:
             return self._send(host)
         # Numbers travel in their own type and are converted on the device, if it knows that type.
@@ -62,7 +76,7 @@ class ArrayApiBackend(ABC):
     def export(self, a: Array) -> Any:
         return a
 
-    def evaluate(self, *arrays: Array) -> None:  # noqa: B027
+    def evaluate(self, *arrays: Array) -> None:
         """Nothing is lazy here."""
 
     def full(self, shape: tuple[int, int], value: float, dtype: DTypeLike) -> Array:

@@ -19,6 +19,7 @@ from numpy.typing import DTypeLike
 
 from . import opencl
 from .array_api import PIECE
+from .composed import Composed
 from .hardware import Hardware, cuda_hardware
 from .host import HOST, HostFactorizations
 from .protocol import Array, DeviceError, Formula
@@ -115,7 +116,7 @@ class Matrix:
     __gt__, __ge__ = _operator(operator.gt, mask=True), _operator(operator.ge, mask=True)
 
 
-class ArrayFireBackend(HostFactorizations):
+class ArrayFireBackend(HostFactorizations, Composed):
     """One device of ArrayFire's "cuda", "opencl" or "cpu" platform.
 
     ArrayFire has no `eigh`, and its solvers are silently wrong on singular input and on some OpenCL

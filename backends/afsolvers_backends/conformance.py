@@ -56,6 +56,15 @@ def transfers(t: Trial) -> None:
     assert_equal(t.xp.free_memory() > 0, True)
 
 
+def large_transfers(t: Trial) -> None:
+    for shape in ((2100, 1001), (2, 1_100_003)):
+        host = t.rng.integers(-999, 999, shape, np.int16)
+        for view in (host, host.astype(t.dtype).T):
+            a = t.xp.upload(view, t.dtype)
+            got = t.xp.download(a + 1.0, t.xp.transpose(a))
+            assert_equal(np.array_equal(got[0], view + 1) and np.array_equal(got[1], view.T), True)
+
+
 def operators(t: Trial) -> None:
     shapes = [(5, 3), (1, 3), (5, 1), (1, 1)]
     for left, right in itertools.product(shapes, shapes):
@@ -96,6 +105,22 @@ def fusion(t: Trial) -> None:
         for pair in zip(got, want, strict=True):
             t.same(*pair)
     assert_equal(t.xp.fuse(_formula) is t.xp.fuse(_formula), True)
+
+
+def _parts(xp: Backend, a: Array, row: Array, column: Array) -> tuple[Array, ...]:
+    return a * row + column, xp.abs(a), a - row * column
+
+
+def fused_totals(t: Trial) -> None:
+    for rows, columns in (*SHAPES, (300, 37), (3, 2100)):
+        shapes = (columns, rows), (1, columns), (rows, 1)
+        (x, a), (y, b), (z, c) = map(t.pair, shapes)
+        want = _parts(cast(Backend, np), x.T, y, z)
+        for maxima in (0, 1):
+            got = t.xp.row_totals(_parts, maxima)(t.xp.transpose(a), b, c)
+            kinds = np.sum, np.sum, (np.sum, np.max)[maxima]
+            for total, kind, terms in zip(got, kinds, want, strict=True):
+                t.same(total, kind(terms, 1, keepdims=True), slack=50 + columns)
 
 
 def layout(t: Trial) -> None:
@@ -163,6 +188,13 @@ def products(t: Trial) -> None:
         t.same(t.xp.matmul(a, b, ta=ta, tb=tb), (x.T if ta else x) @ (y.T if tb else y))
 
 
+def rough_products(t: Trial) -> None:
+    for m, k, n, tb in itertools.product((1, 64), (1, 3, 32), (1, 40), (False, True)):
+        (x, a), (y, b) = t.pair((k, m)), t.pair((n, k) if tb else (k, n))
+        got, want = t.xp.rough_matmul(t.xp.transpose(a), b, tb=tb), x.T @ (y.T if tb else y)
+        t.same(got, want, slack=1e5 if t.dtype == np.float32 else 50)
+
+
 def products_in_used_memory(t: Trial) -> None:
     for m, n in itertools.product((1, 300), (1, 300)):
         (x, a), (y, b) = t.pair((m, 7)), t.pair((7, n))
@@ -192,15 +224,18 @@ def factorizations(t: Trial) -> None:
 
 CHECKS: list[Callable[[Trial], None]] = [
     transfers,
+    large_transfers,
     operators,
     elementwise,
     fusion,
+    fused_totals,
     layout,
     filling,
     reductions,
     ranking,
     tables,
     products,
+    rough_products,
     products_in_used_memory,
     factorizations,
 ]

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from .array_api import ArrayApiBackend
+from .cuda_kernels import Elementwise, RowTotals
 from .hardware import cuda_hardware
 from .protocol import Array, DeviceError, Formula
-from .tracing import Trace
+from .staging import Staging
 
 _ONES = 1 << 16  # a longer sum hides the launch that makes its own vector of ones
+_ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 
 # Positions are clamped before they become indices, and fmax and fmin turn NaN into a bound.
 _HISTOGRAM = (
@@ -32,42 +34,6 @@ _INTERPOLATE = (
     y = table[node] + (position - cell) * (table[node + 1] - table[node]);""",
     "afsolvers_interpolate",
 )
-
-
-class _Fused:
-    """A formula as one kernel."""
-
-    def __init__(self, cupy: Any, formula: Formula) -> None:
-        self.cupy, self.formula = cupy, formula
-        self.kernels: dict[int, tuple[Any, list[frozenset[int]]]] = {}
-
-    def _build(self, count: int) -> tuple[Any, list[frozenset[int]]]:
-        trace = Trace(self.formula, count)
-        kernel = self.cupy.ElementwiseKernel(
-            ", ".join(f"T {operand.name}" for operand in trace.operands),
-            ", ".join(f"{result.ctype} y{i}" for i, result in enumerate(trace.results)),
-            "\n".join(trace.statements),
-            "afsolvers_fused",
-            preamble=trace.preamble,
-            return_tuple=True,
-        )
-        sources = [result.sources for result in trace.results]
-        self.kernels[count] = kernel, sources if min(map(len, sources)) < count else []
-        return self.kernels[count]
-
-    def __call__(self, *operands: Array | float) -> tuple[Array, ...]:
-        kernel, sources = self.kernels.get(len(operands)) or self._build(len(operands))
-        results = kernel(*operands)
-        if not sources:
-            return results
-        # The kernel repeats a result along the axes that its own operands don't have.
-        shapes = [getattr(operand, "shape", None) or (1, 1) for operand in operands]
-        return tuple(
-            result
-            if any(shapes[i] == result.shape for i in own)
-            else result[: max(shapes[i][0] for i in own), : max(shapes[i][1] for i in own)]
-            for result, own in zip(results, sources, strict=True)
-        )
 
 
 class CuPyBackend(ArrayApiBackend):
@@ -103,6 +69,9 @@ class CuPyBackend(ArrayApiBackend):
             gpu.get("multiProcessorCount", 0),
             bool(gpu.get("integrated")),
         )
+        self.staging = Staging(self._page_locked, self._copier)
+        # Tensor cores multiply float32 as TF32, with 11 bits, since compute capability 8.
+        self._has_tf32 = gpu["major"] >= 8
         with self.activate():  # a missing compiler or cuBLAS shows only at its first use
             self._ones = {np.dtype(code): self._lasting_ones(code) for code in "fd"}
             self.download(self.sum(cupy.ones((2, 2)), 0))
@@ -133,12 +102,47 @@ class CuPyBackend(ArrayApiBackend):
         a.set(host, self.xp.cuda.get_current_stream())
         return a
 
-    def download(self, *arrays: Array) -> list[np.ndarray]:
-        return [a.get() for a in arrays]
+    def _receive(self, a: Array) -> np.ndarray:
+        return a.get()
+
+    def _page_locked(self, size: int) -> Any:
+        with self.activate():
+            return self.xp.cuda.PinnedMemoryPointer(self.xp.cuda.PinnedMemory(size), 0)
+
+    def _copier(self) -> Callable[[Any, Any], None]:
+        stream = self.xp.cuda.get_current_stream()
+
+        def copy(target: Any, source: Any) -> None:
+            with self.activate(), stream:
+                if isinstance(target, np.ndarray):
+                    source.get(out=target)
+                else:
+                    target.set(source, stream)
+                    stream.synchronize()
+
+        return copy
 
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
         # `dot` goes straight to cuBLAS, and `@` through much Python.
         return (a.T if ta else a).dot(b.T if tb else b)
+
+    def rough_matmul(self, a: Array, b: Array, *, tb: bool = False) -> Array:
+        if not (self._has_tf32 and a.dtype == np.float32):
+            return self.matmul(a, b, tb=tb)
+        from cupy_backends.cuda.libs import cublas
+
+        # CuPy's own switch for TF32 would hold for the caller's products too.
+        a, b = self.xp.ascontiguousarray(a), self.xp.ascontiguousarray(b)
+        (m, k), n = a.shape, b.shape[not tb]
+        out, single = self.xp.ndarray((m, n), np.float32), self.xp.cuda.runtime.CUDA_R_32F
+        # cuBLAS is column-major, so it gets out' = b' a'.
+        cublas.gemmEx(
+            *(self.xp.cuda.device.get_cublas_handle(), int(tb), 0, n, m, k, _ONE.ctypes.data),
+            *(b.data.ptr, single, b.shape[1], a.data.ptr, single, k, _ZERO.ctypes.data),
+            *(out.data.ptr, single, n, cublas.CUBLAS_COMPUTE_32F_FAST_TF32),
+            cublas.CUBLAS_GEMM_DEFAULT,
+        )
+        return out
 
     def cholesky(self, a: Array) -> Array:
         import cupyx
@@ -162,7 +166,11 @@ class CuPyBackend(ArrayApiBackend):
 
     @cache  # noqa: B019 (a backend lives as long as its process)
     def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
-        return _Fused(self.xp, formula)
+        return Elementwise(self.xp, formula)
+
+    @cache  # noqa: B019
+    def row_totals(self, formula: Formula, maxima: int = 0) -> Callable[..., tuple[Array, ...]]:
+        return RowTotals(self.xp, formula, maxima)
 
     def histogram(self, a: Array, bins: int) -> Array:
         counts = self.xp.zeros((a.shape[1], bins), np.int32)

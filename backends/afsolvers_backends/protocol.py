@@ -97,6 +97,9 @@ class Backend(Protocol):
     def matmul(self, a: Array, b: Array, *, ta: bool = False, tb: bool = False) -> Array:
         """The matrix product, with `a` transposed if `ta` and `b` transposed if `tb`."""
 
+    def rough_matmul(self, a: Array, b: Array, *, tb: bool = False) -> Array:
+        """`matmul`, which may round float32 factors to 11 bits where that is faster."""
+
     def eigh(self, a: Array) -> tuple[Array, Array]:
         """A symmetric matrix's eigenvalues as an ascending row, and its eigenvectors as columns."""
 
@@ -119,6 +122,11 @@ class Backend(Protocol):
         """`formula` as a function of its operands, whose results are evaluated.
 
         It is built once, and takes one kernel where the library can. Infinities and NaN don't warn.
+        """
+
+    def row_totals(self, formula: Formula, maxima: int = 0) -> Callable[..., tuple[Array, ...]]:
+        """As `fuse`, but each result is summed along its rows, to a column. The last `maxima` give
+        their largest values instead. All operands are arrays, and results have the first's shape.
         """
 
     def where(self, mask: Array, a: Array | float, b: Array | float) -> Array:

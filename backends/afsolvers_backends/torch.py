@@ -15,6 +15,9 @@ from .hardware import Hardware, cuda_hardware
 from .host import HostFactorizations
 from .host_memory import host_memory
 from .protocol import Array, DeviceError
+from .staging import Staging
+
+_JACOBI = 512
 
 
 def _unwrap(x: Any) -> Any:
@@ -114,6 +117,7 @@ class TorchBackend(ArrayApiBackend):
             self.hardware = cuda_hardware(
                 gpu.major, gpu.minor, gpu.multi_processor_count, bool(gpu.is_integrated)
             )
+            self.staging = Staging(self._page_locked, self._copier)
         probe = self.full((2, 2), 1.0, np.float32)  # a build may list a GPU that it has no code for
         self.download(probe @ probe)
 
@@ -143,8 +147,23 @@ class TorchBackend(ArrayApiBackend):
         # By way of a vector, since torch refuses a negative stride even on an axis of length 1.
         return self.xp.tensor(host.ravel()).reshape(*host.shape)
 
-    def download(self, *arrays: Array) -> list[np.ndarray]:
-        return [a.raw.numpy(force=True) for a in arrays]
+    def _receive(self, a: Array) -> np.ndarray:
+        return a.raw.numpy(force=True)
+
+    def _page_locked(self, size: int) -> np.ndarray:
+        with self.torch.cuda.device(self.device):
+            return self.torch.empty(size, dtype=self.torch.uint8, pin_memory=True).numpy()
+
+    def _copier(self) -> Callable[[Any, Any], None]:
+        torch, stream = self.torch, self.torch.cuda.current_stream(self.device)
+
+        def copy(*ends: Any) -> None:
+            target, source = (a.raw if isinstance(a, Matrix) else torch.from_numpy(a) for a in ends)
+            # In inference mode, since the caller's tensors may be of that kind.
+            with torch.cuda.device(self.device), torch.cuda.stream(stream), torch.inference_mode():
+                target.copy_(source)
+
+        return copy
 
     def adopt(self, native: Any) -> Array:
         return Matrix(super().adopt(detached(native)))
@@ -156,6 +175,13 @@ class TorchBackend(ArrayApiBackend):
         if isinstance(index, slice) and (index.step or 1) < 0:
             index = np.arange(a.shape[axis])[index]
         return super().take(a, index, axis)
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        # On CUDA, torch gives small float32 matrices to Jacobi's method, which loses two digits.
+        if a.dtype == np.float32 and a.shape[0] <= _JACOBI and self.device.type == "cuda":
+            values, vectors = super().eigh(a.astype(np.float64))
+            return values.astype(a.dtype), vectors.astype(a.dtype)
+        return super().eigh(a)
 
     def cholesky(self, a: Array) -> Array:
         try:

@@ -1,5 +1,6 @@
 """On a GPU the work stays there, and the host's solvers don't cover for it."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.testing import assert_allclose
 
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
 from afsolvers.elastic_net import methods
+from afsolvers.elastic_net.model import inputs
+from afsolvers.elastic_net.plan import make_plan
 from benchmarks.regression_problems import correlated, reservoir
-from regression import assert_optimal
+from regression import Objective, assert_optimal
 
 SHAPES = {"tall": (300, 140), "wide": (40, 140)}
 
@@ -71,6 +74,56 @@ def test_easy_data_need_no_factorization_and_hard_data_one_for_each_precision(al
     assert_optimal(path.coefs[:, 1], X, Y, alpha=1e-5)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_products_of_11_bits_change_neither_the_result_nor_much_of_the_work(alone, rng, shape):
+    X, Y = correlated(rng, *SHAPES[shape], 6, rho=0.8)
+    exact = ElasticNet(0.05, device="gpu").fit(X, Y)
+
+    def rounded(a):
+        fraction, exponent = np.frexp(alone.inner.download(a)[0])
+        bits = 11 if a.dtype == np.float32 else 53
+        return alone.inner.upload(np.ldexp(np.rint(fraction * 2.0**bits), exponent - bits), a.dtype)
+
+    alone.rough_matmul = lambda a, b, tb=False: alone.matmul(rounded(a), rounded(b), tb=tb)
+    rough = ElasticNet(0.05, device="gpu").fit(X, Y)
+    assert_optimal(rough.coef_, X, Y, alpha=0.05)
+    assert rough.converged_.all() and rough.n_iter_.mean() <= 1.2 * exact.n_iter_.mean()
+
+
+@pytest.fixture
+def probing(monkeypatch):
+    """Switches the search for the least eigenvalue, which otherwise only large jobs make."""
+    return lambda on: monkeypatch.setattr(
+        inputs, "make_plan", lambda *job: replace(make_plan(*job), probes=on, exact_size=0)
+    )
+
+
+def test_strong_convexity_proves_a_lasso_sooner(alone, rng, probing):
+    (X, Y), counts = correlated(rng, 600, 60, 8, rho=0.7), []
+    for on in (False, True):
+        probing(on)
+        model = ElasticNet(0.01, l1_ratio=1, device="gpu").fit(X, Y)
+        assert_optimal(model.coef_, X, Y, alpha=0.01, l1_ratio=1)
+        counts.append(model.n_iter_.mean())
+    assert counts[1] < 0.8 * counts[0]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(16))
+def test_the_bound_from_strong_convexity_holds_far_from_the_optimum(alone, probing, seed):
+    probing(True)
+    rng = np.random.default_rng(seed)
+    X, y = correlated(rng, 40, 4, rho=rng.choice([0, 0.9, 0.999]))
+    X *= 10 ** rng.uniform(-1, 1, 4)
+    options = {"alpha": 0.05, "l1_ratio": rng.choice([0.3, 1])}
+    options |= {"bounds": (-0.2, 1.0), "penalty_factor": rng.random(4)} if seed % 2 else {}
+    objective = Objective(X, y, None, **options)
+    lowest = objective(objective.enumerate())
+    for count in (1, 4, 12):
+        model = ElasticNet(max_iter=count, device="gpu", **options).fit(X, y)
+        assert objective(model.coef_) - lowest <= model.dual_gap_ + 1e-13
+
+
 @pytest.mark.parametrize("options", [{}, {"bounds": (-0.5, 1.0), "penalty_factor": np.arange(60)}])
 def test_admm_alone_reaches_the_optimum(alone, rng, options):
     X, Y = reservoir(rng, 600, 60, 4)
@@ -108,7 +161,7 @@ def test_a_device_without_float64_does_the_bulk_and_loses_nothing(gpu, rng):
     X, Y = reservoir(rng, 600, 60, 3)
     X += 1e4
     model = ElasticNet(1e-5, device="gpu").fit(X, Y)
-    assert gpu.calls["matmul"] >= 0.8 * model.n_iter_.max()
+    assert gpu.calls["matmul"] + gpu.calls["rough_matmul"] >= 0.8 * model.n_iter_.max()
     assert_optimal(model.coef_, X, Y, alpha=1e-5)
     assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-7)
 

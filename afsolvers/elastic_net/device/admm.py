@@ -65,7 +65,7 @@ class Admm:
             state = wanted, resisted, anchor, self.g, self.b, self.dual, rho
             x, self.b, self.dual, wanted = step(*state, *h)
         self.g = block.gradient(self.b)
-        moves = (xp.sum(a, 1) for a in xp.fuse(_moves)(self.b, anchor, self.dual, dual))
+        moves = xp.row_totals(_moves)(self.b, anchor, self.dual, dual)
         # The gradient at x is all but the dual variable, which is feasible.
         found = columns_to_host(xp, *certify(block, self.b, self.g, x), *moves)
         # rho follows the ratio of the two moves, as in PDLP (Applegate and others, 2021).

@@ -8,6 +8,10 @@ as the worse end of that interval.
 A delicate feature would then never pass. So u is first moved, within the span of the delicate
 columns, until each of their products is exactly a subgradient. Their least eigenvalue bounds the
 length of that move, which every other product takes as further error.
+
+Where the whole Gram matrix is known to be well conditioned, strong convexity gives a second bound:
+the squared distance of each x_j'r from a subgradient, over twice the curvature. Unlike the gap of
+a lasso, it falls as fast as the objective does.
 """
 
 from dataclasses import dataclass, replace
@@ -38,6 +42,8 @@ class Block:
     """Of the scaled penalty."""
     rounding: float
     curvature: float
+    convexity: float = 0.0
+    """A lower bound on the least eigenvalue of all of `gram`, or 0."""
 
     @classmethod
     def of(cls, gram: Gram, lanes: Lanes, y_norm: float, xp: Backend, dtype: type) -> "Block":
@@ -95,6 +101,10 @@ def _terms(xp: Backend, b: Array, g: Array, xy: Array, *h: Array) -> tuple[Array
     return xp.abs(b), b * (xy + g), penalty.value(xp, b, *h), unrest
 
 
+def _length_and_product(xp: Backend, a: Array, b: Array) -> tuple[Array, Array]:
+    return xp.abs(a), a * b
+
+
 def _totals(xp: Backend, *columns: Array) -> tuple[Array, ...]:
     yy, length, explained, value, unrest, rounding = columns
     size = xp.sqrt(yy) + length
@@ -106,6 +116,11 @@ def _totals(xp: Backend, *columns: Array) -> tuple[Array, ...]:
 def _misfit(xp: Backend, b: Array, g: Array, noise: Array, yy: Array, *h: Array) -> tuple[Array]:
     off = xp.abs(g - penalty.subgradient(xp, b, g, *h)) + noise
     return (penalty.where_delicate(xp, xp.sqrt(yy), off * off, 0.0, *h),)
+
+
+def _height(xp: Backend, b: Array, g: Array, noise: Array, least: Array, *h: Array) -> tuple[Array]:
+    off = xp.abs(g - penalty.subgradient(xp, b, g, *h)) + noise
+    return (0.5 * off * off / (least + h[1] * h[3]),)
 
 
 def _moved(
@@ -131,8 +146,8 @@ def duality_gap(
 
     `lane` has upper bounds on the loss, the point's distance from the residual, and the objective.
     """
-    over = xp.max(xp.fuse(penalty.overshoot)(b, v, error, *h)[0], 1)
-    sums = (xp.sum(a, 1) for a in xp.fuse(penalty.worst_gaps)(b, v, error, over, *h))
+    (over,) = xp.row_totals(penalty.overshoot, 1)(b, v, error, *h)
+    sums = xp.row_totals(penalty.worst_gaps)(b, v, error, over, *h)
     return xp.fuse(_gap)(*sums, over, *lane)[0]
 
 
@@ -143,17 +158,19 @@ def certify(block: Block, b: Array, g: Array, near: Array = None) -> list[Array]
     computed from. The dual point comes from the residual at `near`, if that is given.
     """
     xp, h = block.xp, block.h
-    *terms, unrest = xp.fuse(_terms)(b, g, block.xy, *h)
-    sums = *(xp.sum(a, 1) for a in terms), xp.max(unrest, 1)
+    sums = xp.row_totals(_terms, 1)(b, g, block.xy, *h)
     error, loss, most, least, unrest = xp.fuse(_totals)(block.yy, *sums, block.rounding)
     distance = 0.0 * loss
+    if block.convexity:  # `most`, the objective, serves below only as a bound on the gap
+        (height,) = xp.row_totals(_height)(b, g, error, 0.0 * loss + block.convexity, *h)
+        most = xp.where(height < most, height, most)
     if near is not None:
         pushed = block.gram.times(step := b - near)
-        length = xp.sum(xp.abs(step), 1)
-        distance = xp.sqrt(xp.abs(xp.sum(step * pushed, 1)) + block.rounding * length * length)
+        length, square = xp.row_totals(_length_and_product)(step, pushed)
+        distance = xp.sqrt(xp.abs(square) + block.rounding * length * length)
         g, error = g + pushed, error + block.rounding * length
     if block.curvature:
-        misfit = xp.sum(xp.fuse(_misfit)(b, g, error, block.yy, *h)[0], 1)
+        (misfit,) = xp.row_totals(_misfit)(b, g, error, block.yy, *h)
         shift = xp.sqrt(misfit / block.curvature)
         distance = distance + shift
         g, error = xp.fuse(_moved)(b, g, error + shift, block.yy, *h)

@@ -1,6 +1,6 @@
 """FISTA and ADMM on all lanes at once: in float32 while that makes headway, then in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -117,15 +117,19 @@ def iterate(
     controls: Controls,
     patience: int,
     finish: bool = True,
+    probe: bool = False,
 ) -> Solution:
     """FISTA for `patience` iterations, and then ADMM.
 
     float32 iterations run on `device`. The certificate is computed where `gram` is, and so are the
-    float64 iterations, if they are to `finish` the lanes.
+    float64 iterations, if they are to `finish` the lanes. To `probe` for the least eigenvalue
+    costs a few factorizations, and can halve the iterations.
     """
     xp, (k, steps), p = gram.xp, lanes.a1.shape, len(gram.norms)
     start = xp.full((k, p), 0.0, np.float64) if lanes.start is None else lanes.start
     block, b, y_norm = _scaled(gram, lanes, each_step(xp, start, steps))
+    convexity = max(block.gram.least - p * block.rounding, 0.0) if probe else 0.0
+    block = replace(block, convexity=convexity)
     yy = lanes.yy.repeat(steps) / y_norm**2
     ledger = _Ledger(
         np.zeros(k * steps),
@@ -141,7 +145,7 @@ def iterate(
         b, open_ = ledger.run(Fista, block, b, open_, 0)
     slow = open_
     if len(open_):
-        rough = Block.of(gram, lanes, y_norm, device, np.float32)
+        rough = replace(Block.of(gram, lanes, y_norm, device, np.float32), convexity=convexity)
         guess = moved(xp, device, b, np.float32)
         if patience:
             guess, slow = ledger.run(Fista, rough, guess, open_, patience)

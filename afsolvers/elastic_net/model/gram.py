@@ -14,6 +14,7 @@ TRUSTED = 1e-9
 """The least eigenvalue of a Gram matrix with a unit diagonal that leaves 7 digits of a solution."""
 _POWER_STEPS = 16
 _POWER_MARGIN = 1.08  # the power method falls short; FISTA bears steps up to a third too long
+_HALVINGS = 8  # three factorizations search them; a lesser eigenvalue is of no use to FISTA
 _FEW_FEATURES = 32  # whose eigenvalues cost next to nothing
 _MANY_FEATURES = 1024  # for which one trial factorization must do
 
@@ -31,6 +32,11 @@ class UnitGram:
         b = b if self.is_square else self.xp.matmul(b, self.array, tb=True)
         return self.xp.matmul(b, self.array)
 
+    def roughly_times(self, b: Array) -> Array:
+        """`times`, perhaps to only three digits."""
+        b = b if self.is_square else self.xp.rough_matmul(b, self.array, tb=True)
+        return self.xp.rough_matmul(b, self.array)
+
     @lazy
     def largest(self) -> float:
         """The largest eigenvalue, or a little more, by the power method."""
@@ -42,6 +48,16 @@ class UnitGram:
                 b = b / xp.maximum(xp.max(xp.abs(b), 1), 1e-30)
         now, then = xp.download(*(xp.sum(a * a, 1) for a in (b, before)))
         return _POWER_MARGIN * max(float(np.sqrt(now / (then + 1e-30)).max()), 1.0)
+
+    @lazy
+    def least(self) -> float:
+        """Over half the least eigenvalue and, but for rounding, below it; or 0 if that is small."""
+        low, high, ones = -_HALVINGS, 0, np.ones(self.array.shape[0])
+        while self.is_square and high - low > 1:
+            middle = (low + high) // 2
+            holds = cholesky(self.xp, self.array, -(2.0**middle) * ones) is not None
+            low, high = (middle, high) if holds else (low, middle)
+        return 2.0**low if low > -_HALVINGS else 0.0
 
     @lazy
     def spectrum(self) -> tuple[Array, Array, float]:
