@@ -1,6 +1,6 @@
 """Formulas as CuPy kernels."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,14 +47,21 @@ def _name(formula: Formula) -> str:
     return "afsolvers_" + "".join(c for c in formula.__name__ if c.isascii() and c.isalnum())
 
 
+class _Built(NamedTuple):
+    kernel: Any
+    sources: list[frozenset[int]]
+    """The operands of each result."""
+    common: list[int]
+
+
 class Elementwise:
     """A formula as one kernel."""
 
     def __init__(self, cupy: Any, formula: Formula) -> None:
         self.cupy, self.formula = cupy, formula
-        self.kernels: dict[int, tuple[Any, list[frozenset[int]]]] = {}
+        self.kernels: dict[int, _Built] = {}
 
-    def _build(self, count: int) -> tuple[Any, list[frozenset[int]]]:
+    def _build(self, count: int) -> _Built:
         trace = Trace(self.formula, count)
         kernel = self.cupy.ElementwiseKernel(
             ", ".join(f"T {operand.name}" for operand in trace.operands),
@@ -65,14 +72,15 @@ class Elementwise:
             return_tuple=True,
         )
         sources = [result.sources for result in trace.results]
-        self.kernels[count] = kernel, sources if min(map(len, sources)) < count else []
+        self.kernels[count] = _Built(kernel, sources, sorted(frozenset.intersection(*sources)))
         return self.kernels[count]
 
     def __call__(self, *operands: Array | float) -> tuple[Array, ...]:
-        kernel, sources = self.kernels.get(len(operands)) or self._build(len(operands))
+        kernel, sources, common = self.kernels.get(len(operands)) or self._build(len(operands))
         results = kernel(*operands)
-        if not sources:
-            return results
+        for i in common:
+            if getattr(operands[i], "shape", None) == results[0].shape:
+                return results
         # The kernel repeats a result along the axes that its own operands don't have.
         shapes = [getattr(operand, "shape", None) or (1, 1) for operand in operands]
         return tuple(

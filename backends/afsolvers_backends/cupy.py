@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,7 @@ class CuPyBackend(ArrayApiBackend):
         # Tensor cores multiply float32 as TF32, with 11 bits, since compute capability 8.
         self._has_tf32 = gpu["major"] >= 8
         with self.activate():  # a missing compiler or cuBLAS shows only at its first use
+            self._cublas = import_module("cupy_backends.cuda.libs.cublas")
             self._ones = {np.dtype(code): self._lasting_ones(code) for code in "fd"}
             self.download(self.sum(cupy.ones((2, 2)), 0))
 
@@ -129,18 +131,16 @@ class CuPyBackend(ArrayApiBackend):
     def rough_matmul(self, a: Array, b: Array, *, tb: bool = False) -> Array:
         if not (self._has_tf32 and a.dtype == np.float32):
             return self.matmul(a, b, tb=tb)
-        from cupy_backends.cuda.libs import cublas
-
         # CuPy's own switch for TF32 would hold for the caller's products too.
         a, b = self.xp.ascontiguousarray(a), self.xp.ascontiguousarray(b)
         (m, k), n = a.shape, b.shape[not tb]
         out, single = self.xp.ndarray((m, n), np.float32), self.xp.cuda.runtime.CUDA_R_32F
         # cuBLAS is column-major, so it gets out' = b' a'.
-        cublas.gemmEx(
+        self._cublas.gemmEx(
             *(self.xp.cuda.device.get_cublas_handle(), int(tb), 0, n, m, k, _ONE.ctypes.data),
             *(b.data.ptr, single, b.shape[1], a.data.ptr, single, k, _ZERO.ctypes.data),
-            *(out.data.ptr, single, n, cublas.CUBLAS_COMPUTE_32F_FAST_TF32),
-            cublas.CUBLAS_GEMM_DEFAULT,
+            *(out.data.ptr, single, n, self._cublas.CUBLAS_COMPUTE_32F_FAST_TF32),
+            self._cublas.CUBLAS_GEMM_DEFAULT,
         )
         return out
 
