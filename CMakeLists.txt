@@ -9,7 +9,7 @@ set(AFSOLVERS_DEVICE numpy CACHE STRING "The device to test")
 if(NOT DEFINED ENV{VIRTUAL_ENV} AND EXISTS "${PROJECT_SOURCE_DIR}/.venv")
   set(ENV{VIRTUAL_ENV} "${PROJECT_SOURCE_DIR}/.venv")
 endif()
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+find_package(Python 3.14 REQUIRED COMPONENTS Interpreter)
 
 set(environment "")
 if(AFSOLVERS_DEVICE MATCHES "^arrayfire")

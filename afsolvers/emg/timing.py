@@ -1,10 +1,9 @@
 """The durations that the decomposition works with, in samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-
-from ..runtime.lazy import lazy
 
 _HALF = 0.03  # seconds; a band-passed action potential has died away this far from its peak
 _FADING = 0.5  # of its length
@@ -26,32 +25,32 @@ class Timing:
     delays: np.ndarray
     """The samples that a filter reads, from the first."""
 
-    @lazy
+    @cached_property
     def half(self) -> int:
         """An action potential lasts this long on either side of its firing."""
         return max(self.samples(_HALF), self.reach)
 
-    @lazy
+    @cached_property
     def taper(self) -> np.ndarray:
         """Fades an action potential out. Subtracting one that ends abruptly would leave clicks."""
         inside = (1 - np.abs(np.linspace(-1, 1, 2 * self.half + 1, dtype=np.float32))) / _FADING
         return np.sin(np.pi / 2 * np.minimum(inside, 1))[:, None] ** 2
 
-    @lazy
+    @cached_property
     def reach(self) -> int:
         return int(self.delays[-1])
 
-    @lazy
+    @cached_property
     def margin(self) -> int:
         """The zeros before and after a signal, within which every window stays."""
         return 4 * self.half
 
-    @lazy
+    @cached_property
     def gap(self) -> int:
         """The shortest interval between a unit's firings."""
         return self.samples(_GAP)
 
-    @lazy
+    @cached_property
     def slack(self) -> int:
         return self.samples(SLACK)
 

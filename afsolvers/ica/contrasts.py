@@ -1,12 +1,11 @@
 """FastICA's contrast functions G, with g = G' and g', written over backend operations."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend, Formula, get_backend
-
-from ..runtime.lazy import lazy
 
 _ETA = 3.3476  # the decay of "exp1", from Koldovsky, Tichavsky and Oja (2006)
 
@@ -30,13 +29,13 @@ class Contrast:
         g, h = xp.fuse(self.terms)(y)
         return g, self.slope[0] * y.shape[0] + self.slope[1] * xp.sum(h, 0)
 
-    @lazy
+    @cached_property
     def normal_value(self) -> float:
         """E G(y) for a standard normal y."""
         y, weights = _normal_quadrature()
         return float(weights @ self.value(get_backend("numpy"), y)[:, 0])
 
-    @lazy
+    @cached_property
     def normal_spread(self) -> float:
         """The deviation of g(y) about its regression line on a standard normal y: g's scale."""
         y, weights = _normal_quadrature()

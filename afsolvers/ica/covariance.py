@@ -1,10 +1,10 @@
 """The channels' mean and covariance, in memory that follows the smaller side of the data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ..runtime.lazy import lazy
 from ..runtime.memory import require_memory
 from ..samples.moments import moments, require_moments_memory
 from ..samples.rows import Rows
@@ -26,7 +26,7 @@ class Covariance:
     def wide(self) -> bool:
         return len(self.matrix) < len(self.mean)
 
-    @lazy
+    @cached_property
     def deviations(self) -> np.ndarray:
         """Each channel's standard deviation."""
         r = self.matrix

@@ -7,18 +7,16 @@ not, and the plain steps then crawl or oscillate; the gradients seen so far corr
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from functools import cached_property
 
 import numpy as np
-
-from ..runtime.lazy import lazy
 
 _MEMORY = 10
 _LONGEST_STEP = 0.4  # of any row, in radians
 _SHORTEST_STEP = 1e-6  # below this, float32 passes change the gradient only by their rounding
 _LEAST_COSINE = 1e-3  # of a step with its change of gradient; the recursion divides by it
 
-_History: TypeAlias = deque[tuple[np.ndarray, np.ndarray, float]]
+type _History = deque[tuple[np.ndarray, np.ndarray, float]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Point:
     reach: np.ndarray | float = np.inf
     """How far each row may turn before the objective is no longer smooth."""
 
-    @lazy
+    @cached_property
     def newton(self) -> np.ndarray:
         """The plain step."""
         return -self.solve(self.gradient)
@@ -47,10 +45,7 @@ class Point:
         return step / max(excess.max(), 1)
 
 
-P = TypeVar("P", bound=Point)
-
-
-def descend(
+def descend[P: Point](
     start: np.ndarray,
     measure: Callable[[np.ndarray], P],
     constrain: Callable[[np.ndarray], np.ndarray],

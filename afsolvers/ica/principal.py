@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..runtime.lazy import lazy
 from ..runtime.threads import interruptible
 from .covariance import Covariance
 from .units import evening_weights
@@ -78,7 +77,7 @@ class Spectrum:
         whitener /= np.where(self.scale > 0, self.scale, np.inf)
         return Principal(axes, deviations, whitener, patterns.T)
 
-    @lazy
+    @cached_property
     def _leading(self) -> tuple[np.ndarray, np.ndarray]:
         def linked() -> np.ndarray:
             loadings = self.basis @ self.root

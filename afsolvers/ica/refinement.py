@@ -8,13 +8,12 @@ rows from drifting to one source, and a step is rejected if the mutual informati
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ..runtime.lazy import lazy
 from ..runtime.progress import Tick
 from ..samples.rows import Rows
 from .descent import Point, descend
@@ -53,7 +52,7 @@ class Tuned(Estimate):
 class _Measured(Point):
     stretches: np.ndarray
 
-    @lazy
+    @cached_property
     def gains(self) -> np.ndarray:
         """What each row's part of the plain step would gain."""
         return -(self.gradient * self.newton).sum(1) / 2

@@ -1,7 +1,7 @@
 """Where the iteration starts: at the loudest samples, improved on a part of the data."""
 
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,7 +14,7 @@ from .gaussianity import histograms, negentropy
 from .passes import average, block_elements, pilot_of, whitened
 from .symmetric import Symmetric, orthonormal
 
-Random: TypeAlias = np.random.Generator | np.random.RandomState
+type Random = np.random.Generator | np.random.RandomState
 
 _WARM_UP_ITER = 20
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
-Tick: TypeAlias = Callable[[int], object]
+type Tick = Callable[[int], object]
 
 
 def silent(steps: int) -> None:

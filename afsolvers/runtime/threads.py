@@ -8,15 +8,12 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from numbers import Integral
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import workers
 from .blas import allowed_threads, cap_blas, cores, set_own_count
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 LONG = 2e9
 """Operations in a call that would hold up Ctrl-C noticeably."""
@@ -121,7 +118,7 @@ def stop_flag() -> np.ndarray:
     return _current.mode.stop
 
 
-def _run(
+def _run[T, R](
     function: Callable[[T], R], items: Sequence[T], helpers: int, blas_threads: int, join: bool
 ) -> list[R]:
     stop = np.zeros(1, np.uint8)
@@ -170,7 +167,9 @@ def _run(
     return results
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T], *, join: bool = False) -> list[R]:
+def thread_map[T, R](
+    function: Callable[[T], R], items: Sequence[T], *, join: bool = False
+) -> list[R]:
     """`function` over `items`, in order, on worker threads with one BLAS thread each.
 
     With `join` the calling thread is one of them. That starts sooner, but Ctrl-C then has to wait
@@ -182,7 +181,7 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], *, join: bool = F
         return _run(function, items, min(thread_count(), len(items)) - join, 1, join)
 
 
-def interruptible(function: Callable[[], R], flops: float = math.inf) -> R:
+def interruptible[R](function: Callable[[], R], flops: float = math.inf) -> R:
     """One native call, such as a factorization. A long one gets BLAS's threads, and is awaited
     without blocking Ctrl-C. It may run on another thread, where no device is active."""
     if flops < LONG or stop_flag() is not _NEVER:

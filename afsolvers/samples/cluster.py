@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,8 +15,6 @@ from ..runtime.devices import choose_backend, nbytes
 from .inputs import as_matrix, is_dask, to_host
 from .local import LocalRows
 from .rows import Rows, Step
-
-R = TypeVar("R")
 
 _FAN_IN = 8
 
@@ -66,7 +64,7 @@ class ClusterRows(Rows):
         choose = partial(choose_backend, device, flops=each[0], flops32=each[1])
         return cls(backend, choose, chunks, sum(heights), widths)
 
-    def reduce(self, local: Callable[[LocalRows], R], merge: Callable[[R, R], R]) -> R:
+    def reduce[R](self, local: Callable[[LocalRows], R], merge: Callable[[R, R], R]) -> R:
         from dask import delayed
 
         # Wrapped once, the closure and its constants are one node that all the tasks share.

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,8 +16,6 @@ from ..runtime.threads import stop_flag, thread_count, thread_map
 from .inputs import float_dtype, to_host
 from .rows import CACHE_ELEMENTS, Rows, Step
 from .stored import Stored
-
-R = TypeVar("R")
 
 _WORTH_SHARING = 1 << 19
 _BRIEF = 1 << 21  # no step takes long enough on a block of this size to hold up Ctrl-C
@@ -72,7 +70,7 @@ class LocalRows(Rows):
             return self
         return replace(self, backend=get_backend("numpy"), arrays=self.originals or self.arrays)
 
-    def reduce(self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
+    def reduce[R](self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
         return local(self)
 
     def subset(self, index: slice | np.ndarray) -> "LocalRows":
@@ -182,7 +180,7 @@ class LocalRows(Rows):
         elements = min(_DEVICE_ELEMENTS, device_budget(self.backend) // (8 * _TEMPORARIES))
         return min(max(elements // width, 1), _DEVICE_ROWS)
 
-    def share(self, work: Callable[[slice], R], height: int) -> list[R]:
+    def share[R](self, work: Callable[[slice], R], height: int) -> list[R]:
         """`work` on equal spans of the rows, one for each thread that has `height` to do."""
         threads = min(thread_count(), self.n // height) if self.n > height else 1
         if threads < 2 or not self.backend.on_host:

@@ -3,15 +3,12 @@
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import TypeVar
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend, get_backend
 
 from ..runtime.threads import LONG, interruptible, thread_count, thread_map
-
-R = TypeVar("R")
 
 HOST = get_backend("numpy")
 EPS = float(np.finfo(np.float64).eps)
@@ -63,7 +60,7 @@ def among(xp: Backend, a: Array, indices: np.ndarray) -> Array:
     return a if len(indices) == a.shape[0] else xp.take(xp.take(a, indices, 0), indices, 1)
 
 
-def heavy(xp: Backend, call: Callable[[], R], flops: float) -> R:
+def heavy[R](xp: Backend, call: Callable[[], R], flops: float) -> R:
     """A product or factorization. A long one on the host gets all threads and yields to Ctrl-C."""
     return interruptible(call, flops) if xp.on_host else call()
 

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ..runtime.lazy import lazy
 from ..runtime.memory import device_budget, require_memory
 from ..runtime.threads import interruptible, thread_count
 from .local import LocalRows
@@ -99,7 +98,7 @@ class Moments:
     def is_square(self) -> bool:
         return len(self.xx.shape) == 2
 
-    @lazy
+    @cached_property
     def squares(self) -> np.ndarray:
         """The diagonal of `xx`."""
         return diagonal_of(self.xp, self.xx) if self.is_square else self.xx

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,8 +20,7 @@ from .frames import ColumnError
 if TYPE_CHECKING:
     from .local import LocalRows
 
-R = TypeVar("R")
-Step: TypeAlias = Callable[..., Sequence[Array]]
+type Step = Callable[..., Sequence[Array]]
 """`step(backend, *blocks, *constants)`: from a block of rows of each array to some arrays."""
 
 CACHE_ELEMENTS = 1 << 16
@@ -44,7 +43,7 @@ class Rows(ABC):
     widths: tuple[int, ...]
 
     @abstractmethod
-    def reduce(self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
+    def reduce[R](self, local: "Callable[[LocalRows], R]", merge: Callable[[R, R], R]) -> R:
         """`local` on the rows that each machine holds, merged."""
 
     @abstractmethod

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .hardware import Hardware
 
-Array: TypeAlias = Any
+type Array = Any
 """A non-empty float32 or float64 matrix on a device, always with two axes.
 
 It has `shape` and a NumPy `dtype`. `+ - * /`, `< <= > >=` and unary minus work between arrays of
@@ -19,7 +19,7 @@ only for arrays that the caller made. Arithmetic and sums pass NaN on; `max`, `m
 and `sign` need not.
 """
 
-Formula: TypeAlias = Callable[..., tuple[Array, ...]]
+type Formula = Callable[..., tuple[Array, ...]]
 """`formula(xp, *operands)`: a module-level function from broadcasting arrays to a tuple of arrays.
 
 It uses only operators, Python numbers and `xp`'s `where`, `maximum`, `minimum`, `sign`, `abs`,

@@ -10,14 +10,14 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from itertools import count
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from .cupy import CuPyBackend
 from .host import HostBackend
 from .protocol import Backend, DeviceError
 from .torch import AppleBackend, TorchBackend
 
-Factory: TypeAlias = Callable[[int], Backend]
+type Factory = Callable[[int], Backend]
 
 _ALIASES = {
     "cpu": ("numpy",),

@@ -1,13 +1,13 @@
 """One set of rows, and the objective that the options make of them, in the solvers' units."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from afsolvers_backends import Array
 
-from ...runtime.lazy import lazy
 from ...runtime.memory import device_budget
 from ...samples.matrices import EPS, HOST
 from ..model.design import Design
@@ -62,13 +62,13 @@ class Problem:
     def p(self) -> int:
         return self.whole.design.p
 
-    @lazy
+    @cached_property
     def targets(self) -> Targets:
         samples = Samples.of(self.whole.design, self.response, self.whole.centres)
         samples, most = replace(samples, resident=self.by_products), self.most_lanes
         return Targets.gather(samples, self.options.fit_intercept, most * self.response.classes)
 
-    @lazy
+    @cached_property
     def _squares(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns' mean squares about the centres, and their scales in the penalty."""
         whole = self.whole
@@ -95,14 +95,14 @@ class Problem:
         vars(other).update(targets=self.targets, _squares=self._squares)
         return other
 
-    @lazy
+    @cached_property
     def groups(self) -> Groups | None:
         labels, classes = self.options.groups, self.response.classes if self.options.joint else 1
         if labels is None and classes == 1:
             return None
         return Groups(None if labels is None else np.append(labels, -1), classes)
 
-    @lazy
+    @cached_property
     def samples(self) -> Samples:
         whole, labels = self.whole, self.options.groups
         units = whole.gram.norms / np.sqrt(whole.moments.weight)
@@ -115,12 +115,12 @@ class Problem:
             )
         return replace(self.targets.samples, units=units)
 
-    @lazy
+    @cached_property
     def norms(self) -> np.ndarray:
         """The columns' root mean squares."""
         return _with_last(np.sqrt(self._squares[0]) / self.samples.units, 1.0)
 
-    @lazy
+    @cached_property
     def rounding(self) -> float:
         """The error of a product with a column, over the lengths of the two."""
         inflation = 1 + np.abs(self.samples.centre / self.samples.units).max()
@@ -131,7 +131,7 @@ class Problem:
         most = np.sqrt(self.targets.weights.max() / self.least_weight)
         return _with_last(most * self.of_targets(self.norms, targets)[:, entries[:-1]], 1.0)
 
-    @lazy
+    @cached_property
     def table(self) -> tuple[np.ndarray, ...]:
         """The rows of the penalty: w1, w2, lower and upper."""
         options, units, fixed = self.options, self.samples.units, ~self.whole.gram.penalty.movable
@@ -144,11 +144,11 @@ class Problem:
             map(_with_last, (w1 * sizes, w1 * relative, lower, upper), (0, 0, -limit, limit))
         )
 
-    @lazy
+    @cached_property
     def origin(self) -> np.ndarray:
         return np.clip(0, *self.table[2:])
 
-    @lazy
+    @cached_property
     def always(self) -> np.ndarray:
         """The features that every working set has."""
         w1, _, lower, upper = self.table
@@ -160,7 +160,7 @@ class Problem:
         labels = self.groups.labels if self.groups else None
         return chosen if labels is None else np.bincount(labels + 1, chosen)[labels + 1] > 0
 
-    @lazy
+    @cached_property
     def _ways(self) -> tuple[np.ndarray, np.ndarray]:
         w1, _, lower, upper = self.table
         inverse = 1 / np.where(w1 > 0, w1, np.inf)
@@ -170,7 +170,7 @@ class Problem:
         """What turns a gradient into the L1 strength that stops a feature rising, or falling."""
         return [self.samples.xp.upload(self.of_targets(a, targets), np.float64) for a in self._ways]
 
-    @lazy
+    @cached_property
     def frailty(self) -> np.ndarray:
         """What an error of 1 in the residual can add to each feature's pull."""
         own = (np.maximum(self._ways[0], -self._ways[1]) * self.norms).max(0, keepdims=True)
@@ -182,14 +182,14 @@ class Problem:
     def of_targets(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return matrix if len(matrix) == 1 else matrix[targets]
 
-    @lazy
+    @cached_property
     def by_products(self) -> bool:
         wanted = self.options.solver == "admm" or (
             self.whole.device.is_gpu and self.options.solver == "auto"
         )
         return wanted and self.whole.design.is_local and not self.whole.design.is_sparse
 
-    @lazy
+    @cached_property
     def most_lanes(self) -> int:
         design, xp = self.whole.design, self.whole.device
         memory = device_budget(xp) if xp.is_gpu and not design.is_sparse else None

@@ -7,6 +7,7 @@ features. Each target's weights count as summing to 1.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from scipy import sparse
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...samples.local import LocalRows
 from ...samples.matrices import HOST, as_column, as_row
 from ..model.design import Centres, DenseDesign, Design
@@ -140,14 +140,14 @@ class Samples:
             shift, centre = (centre[None], 0 * centre) if centres.far else (None, centre)
         return cls(rows, response, shift, centre, np.ones(design.p), None, ones, 0 * ones)
 
-    @lazy
+    @cached_property
     def xp(self) -> Backend:
         """Where `b` and the results are."""
         xp = self.rows.backend
         able = self.resident and (xp.has_float64 or self.dtype is np.float32)
         return xp if able and isinstance(self.rows, LocalRows) else HOST
 
-    @lazy
+    @cached_property
     def _frame(self) -> tuple[Array, Array]:
         return as_row(self.xp, 1 / self.units, self.dtype), as_row(self.xp, self.centre, self.dtype)
 

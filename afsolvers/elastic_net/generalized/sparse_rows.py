@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from ...runtime.threads import thread_count, thread_map
 from ...samples.local import upload_constants
 from ...samples.matrices import HOST
 from ...samples.rows import Step
-
-R = TypeVar("R")
 
 _ENTRIES_A_THREAD = 1 << 17
 _ENTRIES_A_COLUMN = 8  # in each block, or the blocks' results cost more than their products
@@ -44,7 +42,7 @@ class SparseRows:
     def n(self) -> int:
         return sum(len(y) for _, y, _ in self.blocks)
 
-    def _map(self, work: Callable[[Any], R]) -> list[R]:
+    def _map[R](self, work: Callable[[Any], R]) -> list[R]:
         if len(self.blocks) > 1 and self.blocks[0][0].nnz > _ENTRIES_A_THREAD // 4:
             return thread_map(work, self.blocks, join=True)
         return list(map(work, self.blocks))

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...samples.matrices import as_column, columns_to_host
 from ..grid import alpha_max as alpha_max_of_squares
 from ..model.family import GAUSSIAN
@@ -71,7 +71,7 @@ class Walker:
     def whole(self) -> Regression:
         return self.problem.whole
 
-    @lazy
+    @cached_property
     def unit(self) -> float:
         """The objective that users know, over that with a mean loss."""
         return 1.0 if self.problem.options.reduction == "mean" else float(self.whole.n)

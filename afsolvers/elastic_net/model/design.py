@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 from ...runtime.devices import OnDevice
-from ...runtime.lazy import lazy
 from ...runtime.memory import HOST_CACHE
 from ...samples.factor import Factor, Origin, factor
 from ...samples.local import LocalRows
@@ -189,7 +189,7 @@ class DenseDesign:
         if self._roots is not None:
             out *= self._roots
 
-    @lazy
+    @cached_property
     def _turned(self) -> np.ndarray:
         """X's columns as rows, for when gathering them has cost as much as this copy does."""
         assert isinstance(self.rows, LocalRows)
@@ -208,7 +208,7 @@ class DenseDesign:
         ys = np.subtract(self.rows.host_columns(1, targets).T, centres.y[targets, None], order="C")
         return ys if self._roots is None else ys * self._roots
 
-    @lazy
+    @cached_property
     def _roots(self) -> np.ndarray | None:
         return np.sqrt(self.weights()) if self.rows.widths[2] else None
 

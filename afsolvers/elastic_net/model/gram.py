@@ -1,12 +1,12 @@
 """X as the solvers see it: centred, weighted, and resident on one device."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...samples.matrices import among, as_column, as_row, heavy, moved, on_diagonal, product
 from .penalty import DELICATE_L1, DELICATE_L2, Penalty
 
@@ -37,7 +37,7 @@ class UnitGram:
         b = b if self.is_square else self.xp.rough_matmul(b, self.array, tb=True)
         return self.xp.rough_matmul(b, self.array)
 
-    @lazy
+    @cached_property
     def largest(self) -> float:
         """The largest eigenvalue, or a little more, by the power method."""
         xp, p = self.xp, self.array.shape[1]
@@ -49,7 +49,7 @@ class UnitGram:
         now, then = xp.download(*(xp.sum(a * a, 1) for a in (b, before)))
         return _POWER_MARGIN * max(float(np.sqrt(now / (then + 1e-30)).max()), 1.0)
 
-    @lazy
+    @cached_property
     def least(self) -> float:
         """Over half the least eigenvalue and, but for rounding, below it; or 0 if that is small."""
         low, high, ones = -_HALVINGS, 0, np.ones(self.array.shape[0])
@@ -59,7 +59,7 @@ class UnitGram:
             low, high = (middle, high) if holds else (low, middle)
         return 2.0**low if low > -_HALVINGS else 0.0
 
-    @lazy
+    @cached_property
     def spectrum(self) -> tuple[Array, Array, float]:
         """The eigenvalues as a row; the matrix of orthogonal rows with X'X = roots' roots; and the
         eigenvalues' rounding error."""
@@ -106,7 +106,7 @@ class Gram:
     """A lower bound on the least eigenvalue of the delicate features' scaled Gram matrix, or 0."""
     units: dict[tuple[Backend, type], UnitGram] = field(default_factory=dict)
 
-    @lazy
+    @cached_property
     def table(self) -> np.ndarray:
         """The penalty and the lengths, as the compiled loops take them."""
         return np.array([*self.penalty.rows, self.norms])
@@ -137,7 +137,7 @@ class Gram:
         columns = self.xp.take(self.samples, features, 1)
         return self.xp.matmul(columns, columns, ta=True)
 
-    @lazy
+    @cached_property
     def delicate_below(self) -> tuple[list[float], list[float]]:
         """a1 / |y| and a2 below which all penalized features are delicate; and at least one."""
         penalty, norms = self.penalty, self.norms

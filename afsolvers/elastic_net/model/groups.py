@@ -5,12 +5,12 @@ same l1 and l2. The operands `h` are those of `penalty.py`.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from . import penalty
 from .penalty import INF, clip
 
@@ -28,7 +28,7 @@ class Groups:
     """Of a lane, if they share their features; else 1."""
     _together: dict[tuple[Backend, np.dtype], Array] = field(default_factory=dict, init=False)
 
-    @lazy
+    @cached_property
     def _by_size(self) -> tuple[list[tuple[np.ndarray, int]], np.ndarray]:
         """The columns of all groups of each size, group by group; and each column's group there."""
         assert self.labels is not None

@@ -9,12 +9,11 @@ columns, then the four rows of `Penalty`. `host/compiled` has the same in scalar
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
-
-from ...runtime.lazy import lazy
 
 INF = float("inf")
 DELICATE_L1 = 1e-7
@@ -37,21 +36,21 @@ class Penalty:
     def rows(self) -> tuple[np.ndarray, ...]:
         return self.w1, self.w2, self.lower, self.upper
 
-    @lazy
+    @cached_property
     def movable(self) -> np.ndarray:
         return self.lower < self.upper
 
-    @lazy
+    @cached_property
     def penalized(self) -> np.ndarray:
         """The indices of the movable features that have a penalty."""
         return (self.movable & (self.w1 > 0)).nonzero()[0]
 
-    @lazy
+    @cached_property
     def unpenalized(self) -> np.ndarray:
         """The indices of the movable features that have none."""
         return (self.movable & (self.w1 == 0)).nonzero()[0]
 
-    @lazy
+    @cached_property
     def origin(self) -> np.ndarray:
         """The feasible coefficients nearest to zero."""
         return np.minimum(np.maximum(self.lower, 0.0), self.upper)

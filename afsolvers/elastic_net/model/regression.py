@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...samples.factor import Factor
 from ...samples.matrices import EPS, HOST, among, moved, product
 from ...samples.moments import Moments
@@ -59,16 +59,16 @@ class Regression:
         """Where the statistics are."""
         return self.moments.xp
 
-    @lazy
+    @cached_property
     def design(self) -> Design:
         assert self.get_design
         return self.get_design()
 
-    @lazy
+    @cached_property
     def strength(self) -> float:
         return self.options.strength(self.moments.weight, self.n)
 
-    @lazy
+    @cached_property
     def centres(self) -> Centres:
         m = self.moments
         if not self.options.fit_intercept:
@@ -80,13 +80,13 @@ class Regression:
         m = self.moments
         return bool(((m.weight * m.x_mean**2 > _FAR**2 * m.squares) & (m.squares > 0)).any())
 
-    @lazy
+    @cached_property
     def centred(self) -> Moments:
         """The moments about the centres."""
         m = self.moments
         return m if self.options.fit_intercept else m.about(self.centres.x, self.centres.y)
 
-    @lazy
+    @cached_property
     def _constant(self) -> np.ndarray:
         """The columns that vary by no more than the rounding of their values."""
         m, resolution = self.moments, _FEW_ULPS
@@ -94,14 +94,14 @@ class Regression:
             resolution = max(resolution, self.options.resolution)
         return m.squares <= m.weight * resolution**2 * m.x_mean**2
 
-    @lazy
+    @cached_property
     def scale(self) -> np.ndarray:
         """What each coefficient is multiplied by before it is penalized."""
         if not self.options.standardize:
             return np.ones(len(self.moments.x_mean))
         return np.sqrt(np.where(self._constant, 1, self.moments.squares / self.moments.weight))
 
-    @lazy
+    @cached_property
     def _whole_gram(self) -> Gram:
         m, options = self.centred, self.options
         w1 = options.factors * self.scale
@@ -116,7 +116,7 @@ class Regression:
             samples = self.design.held(m.xp, self.centres)
         return Gram(m.xp, penalty, np.sqrt(squares), m.rounding, matrix, samples)
 
-    @lazy
+    @cached_property
     def redundancy(self) -> Redundancy | None:
         """Unpenalized columns that others determine, such as a full set of dummies."""
         penalty = self._whole_gram.penalty
@@ -138,7 +138,7 @@ class Regression:
 
         return redundancy(moved(found[0], HOST, found[1]), features, self._whole_gram.norms, normal)
 
-    @lazy
+    @cached_property
     def gram(self) -> Gram:
         gram = self._whole_gram
         if self.redundancy is None:
@@ -161,7 +161,7 @@ class Regression:
         vars(other)["gram"] = replace(gram, penalty=gram.penalty.fixing(features))
         return other
 
-    @lazy
+    @cached_property
     def without_twins(self) -> "Regression":
         """With one of each set of duplicate columns, among which a lasso can't choose."""
         first = np.zeros(1, np.intp)
@@ -177,7 +177,7 @@ class Regression:
         spare = twins(self.gram, float(np.sqrt(max(self.centred.yy[0], 0))), sign_off)
         return self.fixing(spare) if len(spare) else self
 
-    @lazy
+    @cached_property
     def on_host(self) -> "Regression":
         """With the statistics on the host, for the solvers that only it has."""
         if self.xp.on_host:
@@ -187,7 +187,7 @@ class Regression:
         vars(other)["gram"] = replace(other._whole_gram, penalty=self.gram.penalty)
         return other
 
-    @lazy
+    @cached_property
     def with_gram(self) -> "Regression":
         """For when working sets or conjugate gradients turn out not to suit the data."""
         plan = replace(self.plan, form="gram", conjugate_steps=0)
@@ -226,7 +226,7 @@ class Regression:
         root = np.sqrt(factor.weight)
         return factor.with_rows(root * factor.x_mean[None], root * factor.y_mean[None])
 
-    @lazy
+    @cached_property
     def factor(self) -> Factor:
         """The QR factor of X and Y as the objective has them, on the host."""
         if self.known_factor is None and self.get_design is None:
@@ -236,13 +236,13 @@ class Regression:
             self.known_factor = found.seen_from(*(-mean for mean in self._origin))
         return self._as_fitted(self.known_factor)
 
-    @lazy
+    @cached_property
     def kernel(self) -> Array:
         """X X' in the penalty's units, of held samples."""
         x = spectrum.scaled(self.xp, self.gram.samples, spectrum.penalty_units(self.gram))
         return product(self.xp, x, x, tb=True)
 
-    @lazy
+    @cached_property
     def spectrum(self) -> Spectrum:
         """From X'X or X X', on the device."""
         if self.gram.matrix is not None:
@@ -254,7 +254,7 @@ class Regression:
             self.gram, kernel, constant if self.options.fit_intercept else None
         )
 
-    @lazy
+    @cached_property
     def precise_spectrum(self) -> Spectrum:
         return spectrum.of_factor(self.gram, self.factor)
 

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...runtime.memory import require_memory
 from ...samples.affine import require_finite_sparse
 from ...samples.compressed import centred_gram, column_sums, parts_of, with_full_columns
@@ -56,7 +56,7 @@ class SparseDesign:
         totals, squares = column_sums(x, self.weights)
         return totals / (self.weight or 1), squares
 
-    @lazy
+    @cached_property
     def _shifted(self) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         """X - shift, the shift, and that matrix's means and centred sums of squares."""
         x, shift = self.x, np.zeros(self.p)

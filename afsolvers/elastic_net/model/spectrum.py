@@ -5,7 +5,7 @@ Unpenalized columns are taken out of the others, and get directions of their own
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,6 @@ from scipy import linalg
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...runtime.threads import interruptible
 from ...samples.factor import Factor
 from ...samples.matrices import HOST, as_column, as_row, product
@@ -44,7 +43,7 @@ class Spectrum:
             return True
         return bool(values.min() + a2 >= TRUSTED * values.max()) and a2 > 0
 
-    @lazy
+    @cached_property
     def top(self) -> float:
         """The largest eigenvalue of the penalized directions."""
         return float((self.values * self.shrinks).max(initial=0)) or 1.0

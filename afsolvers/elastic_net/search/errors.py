@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from ...runtime.lazy import lazy
 from ...runtime.threads import thread_count, thread_map
 from ...samples.matrices import as_column, as_row
 from ..model.design import DenseDesign, Design
@@ -95,7 +94,7 @@ class FoldErrors:
         threaded = design.backend.on_host and design.entries * design.k > _WORTH_THREADS
         return (thread_map if threaded and len(tasks) >= least else map)(work, tasks)
 
-    @lazy
+    @cached_property
     def _rotated(self) -> "FoldErrors | None":
         """Ridge sees wide samples only through X X', so folds can share n columns that have it."""
         whole, job = self.whole, self.whole.plan.job

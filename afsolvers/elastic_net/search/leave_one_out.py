@@ -5,12 +5,12 @@ A row's residual without it is its residual with it, over 1 less its leverage.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array, Backend
 
-from ...runtime.lazy import lazy
 from ...samples.matrices import as_column, as_row, product
 from ..device.certificate import each_step
 from ..model.design import DenseDesign, Design
@@ -47,16 +47,16 @@ class LeaveOneOutErrors:
     refits: Callable[[], Errors]
     """For when a row alone decides a coefficient, so that the closed form is 0 / 0."""
 
-    @lazy
+    @cached_property
     def _design(self) -> DenseDesign:
         assert isinstance(self.whole.design, DenseDesign)
         return self.whole.design
 
-    @lazy
+    @cached_property
     def _w(self) -> np.ndarray:
         return self._design.weights()
 
-    @lazy
+    @cached_property
     def _refits(self) -> Errors:
         return self.refits()
 

@@ -1,12 +1,12 @@
 """One fold: its training rows solved along grids, and the errors on its test rows."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from afsolvers_backends import Array
 
-from ...runtime.lazy import lazy
 from ...samples.matrices import EPS, as_column, as_row, columns_to_host, moved
 from ...samples.moments import Moments
 from ..device.certificate import each_step
@@ -43,7 +43,7 @@ class Split:
     turned: dict[str, _Turned] = field(default_factory=dict)
     known: dict[str, tuple[Array, Array, np.ndarray]] = field(default_factory=dict)
 
-    @lazy
+    @cached_property
     def _about(self) -> Moments | None:
         """The test rows' moments about the training rows' centres."""
         return self.test_moments and self.test_moments.about(*self.train.centres[:2])
