@@ -186,7 +186,9 @@ def test_r_squared_is_that_of_scikit_learn(device, rng):
     with xp.activate():
         native = xp.export(xp.upload(predicted, np.float32))
         for weights in (None, w):
-            want = r2_score(Y, predicted, sample_weight=weights, multioutput="raw_values")
+            want = r2_score(
+                Y, predicted.astype(float), sample_weight=weights, multioutput="raw_values"
+            )
             assert_allclose(r_squared(Y, native, weights), [*want[:2], 0, 1], atol=1e-6)
         with pytest.raises(ValueError, match="y contains NaN in column 0"):
             r_squared(Y * np.nan, native)

@@ -1,5 +1,7 @@
 """Staged transfers, with a host array in the device's place."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -21,6 +23,14 @@ def test_any_shape_dtype_and_layout_arrives_whole(small, rng):
         a = small.fill(np.full(host.shape, np.nan, rng.choice(["f4", "f8"])), host)
         assert_array_equal(a, host)
         assert_array_equal(small.fetch(a.T), a.T, strict=True)
+
+
+def test_concurrent_transfers_share_a_few_buffers(small, rng):
+    made, hosts = [], rng.random((12, 300, 7))
+    small.allocate = lambda size: made.append(size) or bytearray(size)
+    with ThreadPoolExecutor(6) as pool:
+        assert_array_equal(list(pool.map(small.fetch, hosts)), hosts)
+    assert 1 <= len(made) <= small.threads
 
 
 def test_a_failed_copy_reaches_the_caller(small):

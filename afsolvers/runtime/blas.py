@@ -51,9 +51,20 @@ class _Caps:
 
     def __init__(self, per_thread: bool) -> None:
         self.per_thread = per_thread
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.caps: dict[int, int] = {}
         self.saved: list[int] = []
+
+    def locked[R](self, action: Callable[[], R]) -> R:
+        """`with` won't do: Ctrl-C between its call of `__enter__` and its block keeps the lock."""
+        try:
+            self.lock.acquire()
+            return action()
+        finally:
+            try:  # noqa: SIM105 (Ctrl-C could fall within `suppress`)
+                self.lock.release()
+            except RuntimeError:  # it was never ours
+                pass
 
     def uncapped(self) -> list[int]:
         return self.saved or [read() for read, _ in _controls(self.per_thread)]
@@ -62,7 +73,8 @@ class _Caps:
         """Replace the calling thread's cap. If this is interrupted, calling it again is safe."""
         if not (controls := _controls(self.per_thread)):
             return
-        with self.lock:
+
+        def replace() -> None:
             self.saved = self.uncapped()
             if cap is None:
                 self.caps.pop(threading.get_ident(), None)
@@ -72,6 +84,8 @@ class _Caps:
                 write(min([count, *self.caps.values()]))
             if not self.caps:
                 self.saved = []
+
+        self.locked(replace)
 
 
 class _ThreadCaps(_Caps, threading.local):
@@ -83,7 +97,7 @@ _process, _thread = _Caps(per_thread=False), _ThreadCaps(per_thread=True)
 
 def _forget_other_threads() -> None:
     own = _process.caps.get(threading.get_ident())
-    _process.lock, _process.caps = threading.Lock(), {}
+    _process.lock, _process.caps = threading.RLock(), {}
     if _process.saved:
         _process.set(own)
 
@@ -106,8 +120,7 @@ def set_own_count(count: int) -> None:
 
 def allowed_threads() -> int:
     """How many threads the user lets BLAS have, whatever caps of ours are in force."""
-    with _process.lock:
-        counts = _process.uncapped()
+    counts = _process.locked(_process.uncapped)
     return min(counts + _thread.uncapped() or _limits_without_blas())
 
 

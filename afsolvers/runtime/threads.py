@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import workers
+from afsolvers_backends import workers
+
 from .blas import allowed_threads, cap_blas, cores, set_own_count
 
 LONG = 2e9
@@ -42,7 +43,7 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def _hold(before: _Mode, mode: _Mode) -> Generator[None, None, None]:
+def _hold(before: _Mode, mode: _Mode) -> Generator[None]:
     def switch(to: _Mode) -> None:
         _current.mode = to
         if mode.blas_cap != before.blas_cap:

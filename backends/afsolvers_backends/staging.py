@@ -1,22 +1,23 @@
 """Large transfers between ordinary host memory and a GPU.
 
 The bus reads only page-locked memory. A driver fills its own buffer of that with one thread, at a
-fraction of the bus's speed. Here several threads do, each with a small buffer that it keeps.
+fraction of the bus's speed. Here several threads do, with small buffers that are kept.
 """
 
-import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 
+from . import workers
 from .protocol import Array
 
 PIECE = 4 << 20
 """The bytes in a buffer."""
-_THREADS = min(os.cpu_count() or 1, 8)
+_MOST_THREADS = 8
 
 Piece = tuple[slice, slice]
 
@@ -33,8 +34,10 @@ class Staging:
     def __init__(
         self, allocate: Callable[[int], Any], copier: Callable[[], Callable[[Any, Any], None]]
     ) -> None:
-        self.allocate, self.copier, self.own = allocate, copier, threading.local()
-        self.pool = ThreadPoolExecutor(_THREADS, "afsolvers-staging")
+        self.allocate, self.copier, self.threads = allocate, copier, min(cpu_count(), _MOST_THREADS)
+        self.buffers: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(self.threads):
+            self.buffers.put(None)  # allocated at its first use
 
     def fill(self, a: Array, host: np.ndarray) -> Array:
         """A contiguous `a`, filled from a host matrix of any dtype and layout."""
@@ -62,14 +65,31 @@ class Staging:
     def _each_piece(self, a: Array, move: Callable[[Piece, np.ndarray], None]) -> None:
         (rows, columns), room = a.shape, PIECE // a.dtype.itemsize
         height, width = max(room // columns, 1), min(columns, room)
+        corners = iter(list(product(range(0, rows, height), range(0, columns, width))))
+        errors: list[BaseException] = []
 
-        def one(corner: tuple[int, int]) -> None:
-            if not hasattr(self.own, "buffer"):
-                self.own.buffer = self.allocate(PIECE)
-            top, left = corner
-            shape = min(height, rows - top), min(width, columns - left)
-            piece = slice(top, top + height), slice(left, left + width)
-            move(piece, np.ndarray(shape, a.dtype, self.own.buffer))
+        def work() -> None:
+            memory = self.buffers.get()
+            try:
+                for top, left in corners:
+                    if errors:
+                        break
+                    memory = self.allocate(PIECE) if memory is None else memory
+                    shape = min(height, rows - top), min(width, columns - left)
+                    piece = slice(top, top + height), slice(left, left + width)
+                    move(piece, np.ndarray(shape, a.dtype, memory))
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                self.buffers.put(memory)
 
-        corners = [(i, j) for i in range(0, rows, height) for j in range(0, columns, width)]
-        list(self.pool.map(one, corners))
+        finished: SimpleQueue[None] = SimpleQueue()
+        try:
+            for _ in range(self.threads):
+                workers.start(work, finished)
+            for _ in range(self.threads):
+                finished.get()
+        except BaseException as error:  # Ctrl-C, which also stops the threads
+            errors.insert(0, error)
+        if errors:
+            raise errors[0]

@@ -177,7 +177,7 @@ class TorchBackend(ArrayApiBackend):
         return super().take(a, index, axis)
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
-        # On CUDA, torch gives small float32 matrices to Jacobi's method, which loses two digits.
+        # On CUDA, torch gives small float32 matrices to Jacobi's method, which is less precise.
         if a.dtype == np.float32 and a.shape[0] <= _JACOBI and self.device.type == "cuda":
             values, vectors = super().eigh(a.astype(np.float64))
             return values.astype(a.dtype), vectors.astype(a.dtype)
