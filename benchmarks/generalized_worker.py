@@ -21,8 +21,8 @@ def _along(job, make, targets):
     for y in targets:
         model, path = make(), []
         for alpha in job.alphas:
-            logistic = "C" in model.get_params()
-            model.set_params(**{"C": 1 / (alpha * len(y))} if logistic else {"alpha": alpha})
+            summed = type(model).__name__ == "LogisticRegression"
+            model.set_params(alpha=alpha * len(y) if summed else alpha)
             coefs = np.atleast_2d(model.fit(job.X, y).coef_)
             path.append(np.c_[coefs, np.broadcast_to(model.intercept_, len(coefs))])
         found.append(np.stack(path, 1))

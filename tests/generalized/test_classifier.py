@@ -33,7 +33,7 @@ def test_a_ridge_is_scikit_learns_logistic_regression(device, rng, classes, clas
     )
     total = 150 + 2 * np.sum(y == "b") * isinstance(class_weight, dict)
     theirs = linear_model.LogisticRegression(
-        C=1 / (0.05 * total), class_weight=class_weight, solver="newton-cg", tol=1e-12
+        alpha=0.05 * total, class_weight=class_weight, solver="newton-cg", tol=1e-12
     ).fit(X, y)
     for name in ("decision_function", "predict_proba", "predict_log_proba"):
         assert_allclose(getattr(ours, name)(X), getattr(theirs, name)(X), atol=1e-6)
