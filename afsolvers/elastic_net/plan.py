@@ -69,7 +69,7 @@ _USUAL_CONJUGATE_STEPS = 40
 
 # Costs on a device.
 _LAUNCHES_AN_ITERATION = 3
-_LAUNCHES_A_PROBE, _ITERATIONS_SAVED = 300, 3  # the latter at the full rate of float32
+_PRODUCTS_SAVED, _LAUNCHES_SAVED = 3, 100  # by a probe, net; products at float32's own rate
 _LEAST_PATIENCE, _MOST_PATIENCE = 100, 400  # ADMM itself needs the first, and seldom the second
 
 
@@ -122,7 +122,7 @@ class Plan:
     patience: int
     """FISTA's iterations that cost what ADMM's spectrum does."""
     probes: bool
-    """Whether the lanes are so many that a bound on the least eigenvalue repays its cost."""
+    """Whether a bound on the least eigenvalue saves more iterations than it costs."""
     kept: int
     """How many numbers cross-validation may keep of its folds, so as not to compute them again."""
     conjugate_steps: int = 0
@@ -183,19 +183,19 @@ def make_plan(job: Job, machine: Machine) -> Plan:
     iteration = 2.0 * min(batch, lanes) * job.p * size / machine.float32
     iteration += _LAUNCHES_AN_ITERATION * machine.launch
     patience = int(10.0 * size**3 / machine.factorization / iteration)
-    probing = size**3 / machine.factorization + _LAUNCHES_A_PROBE * machine.launch
-    saved = _ITERATIONS_SAVED * 2.0 * lanes * job.p * size / machine.float32
-    spare = (_SPARE + _SPARE_AN_ENTRY * job.entries) / lanes
+    saved = _PRODUCTS_SAVED * 2.0 * lanes * job.p * size / machine.float32
+    repays = size**3 / machine.factorization < saved + _LAUNCHES_SAVED * machine.launch
+    exact_size = int((3 * (_SPARE + _SPARE_AN_ENTRY * job.entries) / lanes) ** (1 / 3))
     return Plan(
         job,
         form,
         method,
         on_device and machine.has_float64,
         batch,
-        int((3 * spare) ** (1 / 3)),
+        exact_size,
         not on_device and _is_worth_a_forecast(job),
         min(max(patience, _LEAST_PATIENCE), _MOST_PATIENCE),
-        form == "gram" and on_device and machine.has_float64 and probing < saved,
+        on_device and machine.has_float64 and exact_size < job.p <= job.n and repays,
         int(machine.memory / 8 / _KEPT_SHARE),
         _conjugate_steps(job) if form == "columns" else 0,
     )

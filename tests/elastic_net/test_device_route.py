@@ -12,7 +12,7 @@ from afsolvers.elastic_net import methods
 from afsolvers.elastic_net.model import inputs
 from afsolvers.elastic_net.plan import make_plan
 from benchmarks.regression_problems import correlated, reservoir
-from regression import Objective, assert_optimal
+from regression import Objective, assert_optimal, random_problem
 
 SHAPES = {"tall": (300, 140), "wide": (40, 140)}
 
@@ -92,7 +92,7 @@ def test_products_of_11_bits_change_neither_the_result_nor_much_of_the_work(alon
 
 @pytest.fixture
 def probing(monkeypatch):
-    """Switches the search for the least eigenvalue, which otherwise only large jobs make."""
+    """Switches the search for the least eigenvalue, which the plan otherwise decides on."""
     return lambda on: monkeypatch.setattr(
         inputs, "make_plan", lambda *job: replace(make_plan(*job), probes=on, exact_size=0)
     )
@@ -122,6 +122,14 @@ def test_the_bound_from_strong_convexity_holds_far_from_the_optimum(alone, probi
     for count in (1, 4, 12):
         model = ElasticNet(max_iter=count, device="gpu", **options).fit(X, y)
         assert objective(model.coef_) - lowest <= model.dual_gap_ + 1e-13
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_awkward_problems_reach_their_optimum_with_that_bound(gpu, probing, seed):
+    probing(True)
+    X, Y, w, options = random_problem(np.random.default_rng(seed), 120, 12, 2)
+    model = ElasticNet(0.03, device="gpu", **options).fit(X, Y, w)
+    assert_optimal(model.coef_, X, Y, w, alpha=0.03, **options)
 
 
 @pytest.mark.parametrize("options", [{}, {"bounds": (-0.5, 1.0), "penalty_factor": np.arange(60)}])

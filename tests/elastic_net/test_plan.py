@@ -91,3 +91,16 @@ def test_a_forecast_never_replaces_the_start_that_was_asked_for(rng, monkeypatch
     assert np.allclose(model.set_params(**start).fit(X, y).coef_, before, atol=1e-3)
     with pytest.raises(TypeError):  # which shows that this job has a forecast
         ElasticNet(0.1, device="numpy").fit(X, y)
+
+
+def test_the_least_eigenvalue_is_sought_only_where_it_can_pay():
+    many = job(10_000, 1000, 5000, 20)
+    assert make_plan(many, GPU).probes
+    for other, machine in (
+        (many, CPU),
+        (many, APPLE),
+        (job(900, 1000, 5000, 20), GPU),  # singular
+        (job(50_000, 5000, 3), GPU),  # factorizations cost more than all iterations
+        (job(500, 20), GPU),  # solved to full precision anyway
+    ):
+        assert not make_plan(other, machine).probes
