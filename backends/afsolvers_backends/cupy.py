@@ -113,6 +113,7 @@ class CuPyBackend(ArrayApiBackend):
 
     def _copier(self) -> Callable[[Any, Any], None]:
         stream = self.xp.cuda.get_current_stream()
+        stream.synchronize()  # a per-thread default stream is another one in each thread
 
         def copy(target: Any, source: Any) -> None:
             with self.activate(), stream:
