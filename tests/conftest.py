@@ -1,5 +1,7 @@
 """Every test that takes `device` runs on each device that is present, or on those asked for."""
 
+import gc
+import sys
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,6 +13,12 @@ from afsolvers_backends import DeviceError, get_backend, registry
 from counting import CountingBackend, without_float64
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_unconfigure():
+    # Emulated CUDA is written in Python, and crashes if the interpreter's last collection calls it.
+    if "cupy_on_cpu" in sys.modules:
+        gc.freeze()
 
 
 def pytest_addoption(parser):
