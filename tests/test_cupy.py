@@ -1,6 +1,7 @@
 """What is particular to CuPy: its pools, its stack of devices, and kernel launches."""
 
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -50,6 +51,17 @@ def test_auto_follows_the_current_device_and_opens_no_other(cupy, families):
         with cupy.cuda.Device(index):
             assert choose_backend("auto", np.empty((1, 1)), 0, flops32=1e15).index == index
     assert opened == indices
+
+
+def test_a_device_opens_though_the_pool_has_cached_all_its_memory(cupy, pool, families):
+    with suppress(MemoryError):
+        held = []
+        for size in (1 << 30, 1 << 24, 1 << 18):
+            while cupy.cuda.runtime.memGetInfo()[0] >= size:
+                held.append(pool.malloc(size))
+    del held
+    assert pool.free_bytes() > cupy.cuda.runtime.memGetInfo()[0]
+    assert families["cupy"](0).name == "cupy"
 
 
 def test_a_memory_map_is_not_copied_on_the_host(cupy, rng, tmp_path, monkeypatch):

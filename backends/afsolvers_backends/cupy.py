@@ -75,6 +75,7 @@ class CuPyBackend(ArrayApiBackend):
         self._has_tf32 = gpu["major"] >= 8
         with self.activate():  # a missing compiler or cuBLAS shows only at its first use
             self._cublas = import_module("cupy_backends.cuda.libs.cublas")
+            cupy.get_default_memory_pool().free_all_blocks()  # its cache may fill the device
             self._ones = {np.dtype(code): self._lasting_ones(code) for code in "fd"}
             self.download(self.sum(cupy.ones((2, 2)), 0))
 
