@@ -1,7 +1,6 @@
 """What is particular to CuPy: its pools, its stack of devices, and kernel launches."""
 
 import tracemalloc
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -54,11 +53,11 @@ def test_auto_follows_the_current_device_and_opens_no_other(cupy, families):
 
 
 def test_a_device_opens_though_the_pool_has_cached_all_its_memory(cupy, pool, families):
-    with suppress(MemoryError):
-        held = []
-        for size in (1 << 30, 1 << 24, 1 << 18):
-            while cupy.cuda.runtime.memGetInfo()[0] >= size:
-                held.append(pool.malloc(size))
+    pytest.importorskip("cupy_on_cpu", reason="filling a real GPU would starve other programs")
+    held = []
+    for size in (1 << 30, 1 << 24, 1 << 18):
+        while cupy.cuda.runtime.memGetInfo()[0] >= size:
+            held.append(pool.malloc(size))
     del held
     assert pool.free_bytes() > cupy.cuda.runtime.memGetInfo()[0]
     assert families["cupy"](0).name == "cupy"
