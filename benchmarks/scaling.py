@@ -19,7 +19,7 @@ import numpy as np, scipy.sparse, sklearn.base, sklearn.model_selection, numba
 others = time.perf_counter()
 import afsolvers
 imported = time.perf_counter()
-X = np.random.default_rng(0).laplace(size=(2000, 8))
+X = np.random.default_rng(0).laplace(size=({2}, 8))
 X, y = {1}, 3 * X[:, 0]
 afsolvers.{0}().fit(X, y)
 print(others - start, imported - others, time.perf_counter() - imported)
@@ -64,13 +64,14 @@ def start_up() -> None:
     header(
         "first fit", "importing dependencies", "importing afsolvers", "after installing", "later"
     )
-    for name, model, X in (
-        ("ElasticNet", "ElasticNet", "X"),
-        ("ElasticNet, sparse", "ElasticNet", "scipy.sparse.csr_array(X)"),
-        ("EFICA", "EFICA", "X"),
+    for name, *blanks in (
+        ("ElasticNet, 2,000 x 8", "ElasticNet", "X", 2000),
+        ("ElasticNet, 50,000 x 8", "ElasticNet", "X", 50_000),
+        ("ElasticNet, sparse", "ElasticNet", "scipy.sparse.csr_array(X)", 2000),
+        ("EFICA, 50,000 x 8", "EFICA", "X", 50_000),
     ):
         with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, "-c", FIRST_FIT.format(model, X)]
+            command = [sys.executable, "-c", FIRST_FIT.format(*blanks)]
             environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             cold, warm = (subprocess.check_output(command, env=environment).split() for _ in "12")
         row(name, *(seconds(float(value)) for value in (*warm[:2], cold[2], warm[2])))

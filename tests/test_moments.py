@@ -12,6 +12,11 @@ pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="no 
 ERROR = 16 * np.finfo(float).eps  # of an entry, over the lengths of its two columns
 
 
+@pytest.fixture(autouse=True)
+def _on_any_number_of_rows(monkeypatch):
+    monkeypatch.setattr(narrow, "_FEWEST", 0)
+
+
 def of(X, Y, w=None):
     return moments(open_rows("numpy", 0, X, Y, None if w is None else w[:, None]))
 

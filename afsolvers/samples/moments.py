@@ -18,6 +18,7 @@ from .rows import Rows
 
 _PILOT_ROWS = 12
 _SMALL, _NARROW = 3 << 17, 32
+_ONE_PRODUCT = 128  # columns of X and Y up to which their joint product beats three separate ones
 _NEAR = 4  # deviations: a mean within this of a point costs sums about that point few digits
 _TINY = 1e-290
 
@@ -234,21 +235,24 @@ def _at_once(rows: LocalRows, diagonal: bool) -> Moments:
     if w is not None:
         z *= np.sqrt(w)
     x, y, mean = z[:, :p], z[:, p:], first + step
+    if not (diagonal or k > p or p + k > _ONE_PRODUCT):
+        return _of_joint(rows, weight, mean, product(HOST, z, z, ta=True))
     xx = np.einsum("ij,ij->j", x, x) if diagonal else product(HOST, x, x, ta=True)
     sums = xx, product(HOST, x, y, ta=True), np.einsum("ij,ij->j", y, y)
     return Moments(weight, mean[:p], mean[p:], *sums, summation_error(rows.n, 1))
 
 
-def _of_narrow(rows: LocalRows) -> Moments:
-    p, (weight, mean, whole) = rows.widths[0], narrow.products(rows)
+def _of_joint(rows: LocalRows, weight: float, mean: np.ndarray, whole: np.ndarray) -> Moments:
+    """From the means and centred products of the columns [X, Y]."""
+    p = rows.widths[0]
     sums = whole[:p, :p].copy(), whole[:p, p:], whole.diagonal()[p:]
     return Moments(weight, mean[:p], mean[p:], *sums, summation_error(rows.n, 1))
 
 
 def _local_moments(rows: LocalRows, diagonal: bool, cross: bool, resident: bool) -> Moments:
     p, k, weighted = (*rows.widths, 0, 0)[:3]
-    if rows.backend.on_host and p + k <= narrow.WIDEST and not diagonal:
-        return _of_narrow(rows)
+    if rows.backend.on_host and not diagonal and narrow.suits(rows.n, p + k):
+        return _of_joint(rows, *narrow.products(rows))
     if rows.backend.on_host and rows.n * (p + k) <= _SMALL:
         return _at_once(rows, diagonal)
     xp, add = (rows.backend, rows.accumulate) if resident else (HOST, None)

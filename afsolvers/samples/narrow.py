@@ -5,7 +5,7 @@ Here they happen in a buffer of some rows that stays in the cache. Those are cen
 mean, and one more row carries that mean's distance from the earlier rows' (Chan and others, 1979).
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from .local import LocalRows
 
 WIDEST = 96
 """Columns of X and Y together, beyond which BLAS catches up."""
+_FEWEST = 1 << 15  # numbers; on fewer it saves microseconds, and compiling takes most of a second
 _TILE = 3  # columns by columns: nine sums hide an addition's latency, and fit in the registers
 _HEIGHT = 255  # rows in the buffer; with the further one, whole vectors
 _PITCH = 264  # an odd number of cache lines, so that the columns don't evict each other
@@ -24,6 +25,10 @@ _BLOCK = 1 << 18  # numbers in one call, which bounds a conversion's memory and 
 _WORTH_A_THREAD, _A_READ = 3e6, 16  # multiply-adds
 _NOTHING = np.empty((0, 0))
 
+# Without reference counts, and without wrappers that nobody calls, they compile in half the time.
+_leaf = partial(jit, _nrt=False, no_cfunc_wrapper=True)
+_inner = partial(_leaf, no_cpython_wrapper=True)
+
 
 class _Part(NamedTuple):
     weight: float
@@ -31,6 +36,11 @@ class _Part(NamedTuple):
     """A heavy row. The mean is kept as a step from it, which loses no digits far from zero."""
     step: np.ndarray
     sums: np.ndarray
+
+
+def suits(n: int, width: int) -> bool:
+    """Whether n rows of X and Y gain by this pass."""
+    return width <= WIDEST and n * width > _FEWEST
 
 
 def products(rows: LocalRows) -> tuple[float, np.ndarray, np.ndarray]:
@@ -72,7 +82,7 @@ def _readable(block: np.ndarray | None) -> np.ndarray:
     return block if block.dtype in ("f4", "f8") else block.astype(np.float64)
 
 
-@jit()
+@_leaf()
 def _add_rows(
     x: np.ndarray,
     y: np.ndarray,
@@ -92,7 +102,9 @@ def _add_rows(
             own += weights[i]
             heaviest = i if weights[i] > weights[heaviest] else heaviest
         own = own if len(w) else float(count)
-        _turn(x, first, count, first + heaviest, origin, buffer, 0)
+        _turn(
+            x, first, count, first + heaviest, origin, buffer, np.int64(0)
+        )  # a literal compiles twice
         _turn(y, first, count, first + heaviest, origin, buffer, p)
         _centre(buffer, count, own, weight, mean)
         weight += own
@@ -105,7 +117,7 @@ def _add_rows(
     return weight
 
 
-@jit()
+@_inner()
 def _turn(
     x: np.ndarray, first: int, count: int, row: int, origin: np.ndarray, z: np.ndarray, place: int
 ) -> None:
@@ -116,7 +128,7 @@ def _turn(
             z[np.uint64(place + j), i] = x[np.uint64(first + i), j] - value
 
 
-@jit()
+@_inner()
 def _centre(z: np.ndarray, count: int, own: float, before: float, mean: np.ndarray) -> None:
     """`mean` holds the origin and the step of the rows before, and then the buffer's origin."""
     share, rest = (own / (before + own), before / (before + own)) if own else (0.0, 1.0)
@@ -132,7 +144,7 @@ def _centre(z: np.ndarray, count: int, own: float, before: float, mean: np.ndarr
             mean[1, j] += share * apart
 
 
-@jit(fastmath={"reassoc", "contract"})
+@_inner(fastmath={"reassoc", "contract"})
 def _weighted_sum(z: np.ndarray, j: int, count: int) -> float:
     total = 0.0
     for i in range(count):
@@ -140,7 +152,7 @@ def _weighted_sum(z: np.ndarray, j: int, count: int) -> float:
     return total
 
 
-@jit(fastmath={"reassoc", "contract"})
+@_inner(fastmath={"reassoc", "contract"})
 def _add_tile(z: np.ndarray, a: int, b: int, count: int, sums: np.ndarray) -> None:
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
     for i in range(count):
