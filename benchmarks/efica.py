@@ -10,7 +10,17 @@ from sklearn.decomposition import FastICA, IncrementalPCA
 
 import ica_problems as problems
 from afsolvers import EFICA, Whitening
-from measure import best_time, describe_machine, floor, header, megabytes, peak_memory, row, seconds
+from measure import (
+    best_time,
+    describe_machine,
+    floor,
+    header,
+    megabytes,
+    peak_memory,
+    peer_time,
+    row,
+    seconds,
+)
 
 SHAPES = [
     (5000, 8, "Laplace"),
@@ -85,7 +95,7 @@ def _compare(name: str, draw: Callable, device: str, budget: float, picard: bool
         solvers = [lambda X=X, model=model: model.fit(X).components_]
         solvers += [partial(problems.fastica, given, seed) for given in (X, X.astype("f4"))]
         solvers += [partial(problems.picard_o, X, seed, PICARD_TOLERANCE)] * picard
-        results = [best_time(solver, budget) for solver in solvers]
+        results = [best_time(solvers[0], budget), *(peer_time(s, budget) for s in solvers[1:])]
         times.append([time for time, _ in results])
         qualities.append([quality(X, mixing, found) for _, found in results])
         floors.append(arithmetic_floor(X, model))
@@ -127,7 +137,7 @@ def other_calls(device: str, n: int, budget: float) -> None:
     }
     header("call", "afsolvers", "scikit-learn", "speed-up", "peak memory")
     for name, runs in calls.items():
-        own, peer = (best_time(run, budget)[0] for run in runs)
+        own, peer = best_time(runs[0], budget)[0], peer_time(runs[1], budget)[0]
         row(
             name, seconds(own), seconds(peer), f"{peer / own:.1f}x", megabytes(peak_memory(runs[0]))
         )

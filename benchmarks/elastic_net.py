@@ -18,7 +18,17 @@ import afsolvers
 import regression_jobs as jobs
 import regression_peers
 from afsolvers import ElasticNet, ElasticNetCV, elastic_net_path
-from measure import best_time, describe_machine, floor, header, megabytes, peak_memory, row, seconds
+from measure import (
+    best_time,
+    describe_machine,
+    floor,
+    header,
+    megabytes,
+    peak_memory,
+    peer_time,
+    row,
+    seconds,
+)
 from regression_jobs import Job
 
 COLUMNS = "job", "samples x features x targets", "ours", "fastest peer", "ratio", "floor", "memory"
@@ -98,7 +108,7 @@ class Report:
         """For peers in this process, as they come."""
 
         def race(ours: float) -> dict[str, float]:
-            return {each: best_time(partial(m.fit, X, Y))[0] for each, m in peers.items()}
+            return {each: peer_time(partial(m.fit, X, Y))[0] for each, m in peers.items()}
 
         (n, p), k = X.shape, Y.shape[1]
         least = floor(n * p * (min(n, p) + 2.0 * k), X.nbytes)
@@ -139,7 +149,7 @@ class Report:
             f"lstsq({name})": lambda d=name: linalg.lstsq(X - X.mean(0), Y, lapack_driver=d)[0].T
             for name in ("gelsd", "gelsy")
         }
-        timed = {name: best_time(run) for name, run in solvers.items() if self.peers}
+        timed = {name: peer_time(run) for name, run in solvers.items() if self.peers}
         values = {name: objective(coefs) for name, (_, coefs) in timed.items()}
         ours = objective(model.fit(X, Y).coef_)
         best = np.min([ours, *values.values()], 0) * (1 + 1e-6)

@@ -10,6 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from afsolvers.runtime.threads import thread_count
 
@@ -23,6 +24,14 @@ def best_time(run: Callable[[], Any], budget: float = 1.5, most: int = 200) -> t
         result = run()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def peer_time(run: Callable[[], Any], budget: float = 1.5) -> tuple[float, Any]:
+    """`best_time`, with all of BLAS's threads or with one. NumPy and SciPy each have a BLAS, and
+    code that alternates between them can lose more to their idle threads than it gains."""
+    with threadpool_limits(1):
+        serial = best_time(run, budget)
+    return min(serial, best_time(run, budget), key=lambda timed: timed[0])
 
 
 def peak_memory(run: Callable[[], Any]) -> int:

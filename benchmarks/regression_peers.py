@@ -54,8 +54,10 @@ def available() -> dict[str, Peer]:
     """The peers that are installed. adelie needs NumPy < 2, so ADELIE_PYTHON names its Python."""
     worker = str(HERE / "regression_worker.py")
     variants = ["gram", "gram+threads", "plain", "plain+threads"]  # threads are for folds
+    variants += ["gram/serial", "plain/serial"]  # see `measure.peer_time`
     peers = {"scikit-learn": Peer([sys.executable, worker, "scikit_learn"], variants, 1e-2)}
     direct = ["cholesky", "sparse_cg", "lsqr", "gelsy", "gelsd"]
+    direct += [f"{variant}/serial" for variant in direct]
     peers["Ridge"] = Peer([sys.executable, worker, "ridge"], direct, 1e-3)
     if "ADELIE_PYTHON" in os.environ:
         command = [os.environ["ADELIE_PYTHON"], worker, "adelie"]
@@ -107,13 +109,14 @@ def race(
         for name in _entrants(peers, job):
             peer = peers[name]
             for variant in (v for v in peer.variants if job.folds or "+" not in v):
-                for tol in peer.tolerances[: 1 if variant in _EXACT else None]:
+                method = variant.partition("/")[0]
+                for tol in peer.tolerances[: 1 if method in _EXACT else None]:
                     limit = min(1.5 * min(results.values(), default=most) + 0.01, most)
                     share = 1 / max(job.folds - 2, 1)  # of a search, which a path takes at most
                     if peer.run(folder, variant, tol, limit * share, False) > limit * share:
                         break
                     if accurate(np.fromfile(Path(folder, "coefs"))):
-                        label = f"{name} ({variant})" if name == "Ridge" else name
+                        label = f"{name} ({method})" if name == "Ridge" else name
                         found = peer.run(folder, variant, tol, limit, True)
                         results[label] = min(found, results.get(label, found))
                         break

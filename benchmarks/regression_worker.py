@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +110,12 @@ def out_of_time(*_):
     raise TimeoutError
 
 
+def one_thread():
+    from threadpoolctl import threadpool_limits  # which adelie's Python may lack
+
+    return threadpool_limits(1)
+
+
 def serve(name):
     solver = {each.__name__: each for each in (scikit_learn, ridge, skglm, celer, adelie)}[name]
     warnings.simplefilter("ignore")
@@ -117,6 +123,7 @@ def serve(name):
     loaded = None
     for line in sys.stdin:
         folder, variant, tol, limit, repeat = line.split()
+        variant, _, serial = variant.partition("/")
         if folder != loaded:
             loaded, (X, Y, w, ratio, folds, alphas) = folder, load(Path(folder))
             with suppress(*FAILURES):  # to import and compile
@@ -127,10 +134,11 @@ def serve(name):
         times = []
         try:
             signal.setitimer(signal.ITIMER_REAL, float(limit) + 0.5)
-            while not times or (int(repeat) and sum(times) < 0.4 and len(times) < 100):
-                start = time.perf_counter()
-                coefs = solver(X, Y, w, ratio, alphas, float(tol), variant, folds * int(repeat))
-                times.append(time.perf_counter() - start)
+            with one_thread() if serial else nullcontext():
+                while not times or (int(repeat) and sum(times) < 0.4 and len(times) < 100):
+                    start = time.perf_counter()
+                    coefs = solver(X, Y, w, ratio, alphas, float(tol), variant, folds * int(repeat))
+                    times.append(time.perf_counter() - start)
             if not int(repeat):
                 shape = Y.shape[1], len(alphas), X.shape[1]
                 np.array(coefs, float).reshape(shape).tofile(Path(folder, "coefs"))
