@@ -25,7 +25,7 @@ _BLOCK = 1 << 18  # numbers in one call, which bounds a conversion's memory and 
 _WORTH_A_THREAD, _A_READ = 3e6, 16  # multiply-adds
 _NOTHING = np.empty((0, 0))
 
-# Without reference counts, and without wrappers that nobody calls, they compile in half the time.
+# Without reference counts, and without wrappers that nobody calls, they compile sooner.
 _leaf = partial(jit, _nrt=False, no_cfunc_wrapper=True)
 _inner = partial(_leaf, no_cpython_wrapper=True)
 
@@ -102,9 +102,8 @@ def _add_rows(
             own += weights[i]
             heaviest = i if weights[i] > weights[heaviest] else heaviest
         own = own if len(w) else float(count)
-        _turn(
-            x, first, count, first + heaviest, origin, buffer, np.int64(0)
-        )  # a literal compiles twice
+        # A literal 0 would have `_turn` compiled twice.
+        _turn(x, first, count, first + heaviest, origin, buffer, np.int64(0))
         _turn(y, first, count, first + heaviest, origin, buffer, p)
         _centre(buffer, count, own, weight, mean)
         weight += own
@@ -156,14 +155,8 @@ def _weighted_sum(z: np.ndarray, j: int, count: int) -> float:
 def _add_tile(z: np.ndarray, a: int, b: int, count: int, sums: np.ndarray) -> None:
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
     for i in range(count):
-        u0, u1, u2, v0, v1, v2 = (
-            z[a, i],
-            z[a + 1, i],
-            z[a + 2, i],
-            z[b, i],
-            z[b + 1, i],
-            z[b + 2, i],
-        )
+        u0, u1, u2 = z[a, i], z[a + 1, i], z[a + 2, i]
+        v0, v1, v2 = z[b, i], z[b + 1, i], z[b + 2, i]
         s00, s01, s02 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2
         s10, s11, s12 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2
         s20, s21, s22 = s20 + u2 * v0, s21 + u2 * v1, s22 + u2 * v2
