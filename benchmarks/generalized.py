@@ -42,18 +42,23 @@ def peers(job: Job) -> Iterator[tuple[str, list[str], float]]:
     """The name, command and loosest tolerance of each installed peer that has this model."""
     script, separable = [f"{WORKER}.py"], job.group_size == 1 and not job.joint
     several = job.family == "multinomial"
+
+    def in_python(name: str, function: str) -> Iterator[tuple[str, list[str], float]]:
+        for variant in ("", "one BLAS thread"):  # see `measure.peer_time`
+            yield name, [sys.executable, *script, function, variant], 1e-2
+
     if "ADELIE_PYTHON" in os.environ and not several:
         for variant in ("serial", "threads"):
             yield "adelie", [os.environ["ADELIE_PYTHON"], *script, "adelie", variant], 1e-5
     if find_spec("skglm") and not several:
-        yield "skglm", [sys.executable, *script, "skglm", ""], 1e-2
+        yield from in_python("skglm", "skglm")
     if job.joint or "nomial" in job.family:
-        yield "scikit-learn", [sys.executable, *script, "scikit_learn", ""], 1e-2
+        yield from in_python("scikit-learn", "scikit_learn")
     if shutil.which("Rscript") and job.group_size == 1:
         for variant in ("plain", "ramp")[: 1 + (len(job.alphas) == 1)]:
             yield "glmnet", ["Rscript", f"{WORKER}.R", "glmnet", variant], 1e-6
     if find_spec("glum") and separable and not several:
-        yield "glum", [sys.executable, *script, "glum", ""], 1e-2
+        yield from in_python("glum", "glum")
 
 
 def _write(job: Job, folder: Path) -> None:

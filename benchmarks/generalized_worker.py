@@ -14,6 +14,8 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import sparse
 
+from regression_worker import one_thread
+
 
 def _along(job, make, targets):
     """Warm-started fits of each target, or of all as one."""
@@ -101,6 +103,8 @@ def serve(name, variant, folder):
     warnings.simplefilter("ignore")
     small = {"X": job.X[:300, :20].copy(), "Y": job.Y[:300, :8].copy(), "alphas": job.alphas[:1]}
     solver(SimpleNamespace(**vars(job) | small), 1e-2)  # compiles
+    if variant == "one BLAS thread":
+        one_thread()
     print("ready", flush=True)
     for line in sys.stdin:
         start = time.perf_counter()
