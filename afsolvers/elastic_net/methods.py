@@ -70,7 +70,14 @@ class Methods(NamedTuple):
             return self._descended(lanes, with_admm=plan.method == "descent")
         patience = plan.patience if plan.method == "proximal" else 0
         found = iterate(
-            device, gram, lanes, self.controls, patience, device is gram.xp, plan.probes
+            device,
+            gram,
+            lanes,
+            self.controls,
+            patience,
+            device is gram.xp,
+            plan.probes,
+            plan.abreast,
         )
         if device is not gram.xp and len(gram.norms) <= self.controls.exact_size:
             # float32 can't give a small problem its last digits.

@@ -51,7 +51,7 @@ _CHEAP_SET = 300  # features
 _WIDE = 2  # features a sample beyond which two products with X beat one with X'X
 _COPIES = 6  # of the Gram matrix or the samples on a device: scaled, float32, decomposed
 _ARRAYS_A_LANE = 32  # that an iteration and its certificate hold
-_HOST_BATCH, _DEVICE_BATCH = 1 << 21, 1 << 25  # coefficients solved at a time
+_HOST_BATCH, _DEVICE_BATCH = 1 << 21, 1 << 28  # coefficients solved at a time
 _WORTH_A_LOOK = 1e9  # operations
 _KEPT_SHARE = 8  # of the memory
 _SPARE, _SPARE_AN_ENTRY = 2e6, 0.25  # multiply-adds that nobody misses, beside reading the data
@@ -69,6 +69,7 @@ _USUAL_CONJUGATE_STEPS = 40
 
 # Costs on a device.
 _LAUNCHES_AN_ITERATION = 3
+_LAUNCHES_HIDDEN = 20  # by an iteration, which then also bears its share of a wave's checks
 _PRODUCTS_SAVED, _LAUNCHES_SAVED = 3, 100  # by a probe, net; products at float32's own rate
 _LEAST_PATIENCE, _MOST_PATIENCE = 100, 400  # ADMM itself needs the first, and seldom the second
 
@@ -115,6 +116,8 @@ class Plan:
     """Whether the statistics and the certificate stay on the device."""
     batch: int
     """How many lanes are solved at a time."""
+    abreast: int
+    """How many of them keep a device busy. With more, paths are walked, each step from the last."""
     exact_size: int
     """Supports up to this size are solved to full precision."""
     forecasts: bool
@@ -180,10 +183,12 @@ def make_plan(job: Job, machine: Machine) -> Plan:
         room = (machine.memory - held) / (8 * _ARRAYS_A_LANE)
         elements = int(min(room, _DEVICE_BATCH if machine.is_gpu else _HOST_BATCH))
     batch = max(elements // max(job.p, job.n if job.is_sparse else 0), 1)
-    iteration = 2.0 * min(batch, lanes) * job.p * size / machine.float32
+    lane = 2.0 * job.p * size / machine.float32
+    abreast = int(_LAUNCHES_HIDDEN * machine.launch / lane) + 1 if machine.is_gpu else batch
+    iteration = min(batch, lanes, max(abreast, job.k)) * lane
     iteration += _LAUNCHES_AN_ITERATION * machine.launch
     patience = int(10.0 * size**3 / machine.factorization / iteration)
-    saved = _PRODUCTS_SAVED * 2.0 * lanes * job.p * size / machine.float32
+    saved = _PRODUCTS_SAVED * lanes * lane
     repays = size**3 / machine.factorization < saved + _LAUNCHES_SAVED * machine.launch
     exact_size = int((3 * (_SPARE + _SPARE_AN_ENTRY * job.entries) / lanes) ** (1 / 3))
     return Plan(
@@ -192,6 +197,7 @@ def make_plan(job: Job, machine: Machine) -> Plan:
         method,
         on_device and machine.has_float64,
         batch,
+        abreast,
         exact_size,
         not on_device and _is_worth_a_forecast(job),
         min(max(patience, _LEAST_PATIENCE), _MOST_PATIENCE),

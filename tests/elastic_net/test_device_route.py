@@ -132,6 +132,35 @@ def test_awkward_problems_reach_their_optimum_with_that_bound(gpu, probing, seed
     assert_optimal(model.coef_, X, Y, w, alpha=0.03, **options)
 
 
+@pytest.fixture
+def abreast(monkeypatch):
+    """Sets how many lanes keep the device busy."""
+    return lambda count: monkeypatch.setattr(
+        inputs, "make_plan", lambda *job: replace(make_plan(*job), abreast=count, exact_size=0)
+    )
+
+
+def test_a_full_device_walks_its_paths_in_fewer_iterations(alone, rng, abreast):
+    (X, Y), counts = correlated(rng, 600, 60, 4, rho=0.85), []
+    for count in (120, 4):
+        abreast(count)
+        model = ElasticNet(0.005, path_len=30, device="gpu").fit(X, Y)
+        assert_optimal(model.coef_, X, Y, alpha=0.005)
+        counts.append(model.n_iter_.mean())
+    assert counts[1] < 0.75 * counts[0]
+
+
+@pytest.mark.parametrize("count", [1, 5, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_every_step_is_in_its_place_however_paths_are_cut(gpu, abreast, seed, count):
+    abreast(count)
+    X, Y, w, options = random_problem(np.random.default_rng(seed), 120, 12, 2)
+    alphas = [3, 1, 1, 0.999, 0.1, 0.03, 0.002]
+    path = elastic_net_path(X, Y, sample_weight=w, alphas=alphas, device="gpu", **options)
+    for step, alpha in enumerate(alphas):
+        assert_optimal(path.coefs[:, step], X, Y, w, alpha=alpha, **options)
+
+
 @pytest.mark.parametrize("options", [{}, {"bounds": (-0.5, 1.0), "penalty_factor": np.arange(60)}])
 def test_admm_alone_reaches_the_optimum(alone, rng, options):
     X, Y = reservoir(rng, 600, 60, 4)

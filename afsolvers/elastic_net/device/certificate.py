@@ -29,6 +29,10 @@ from ..model.lanes import Lanes
 _FLOAT32_RANGE = 1e30
 
 
+def _in_range(a: np.ndarray, dtype: type) -> np.ndarray:
+    return a if dtype is np.float64 else a.clip(-_FLOAT32_RANGE, _FLOAT32_RANGE)
+
+
 @dataclass(frozen=True)
 class Block:
     """Lanes as rows on one device, with columns of length 1 and targets of at most that."""
@@ -42,6 +46,8 @@ class Block:
     """Of the scaled penalty."""
     rounding: float
     curvature: float
+    tops: tuple[float, float]
+    """The largest L1 and L2 weights, which `rows` leave to the strengths."""
     convexity: float = 0.0
     """A lower bound on the least eigenvalue of all of `gram`, or 0."""
 
@@ -50,10 +56,9 @@ class Block:
         """Every step of `lanes`, with the targets divided by `y_norm`."""
         scaled, steps = gram.penalty.rescaled(gram.norms, y_norm), lanes.a1.shape[1]
         top1, top2 = scaled.w1.max() or 1.0, scaled.w2.max() or 1.0
-        limit = np.inf if dtype is np.float64 else _FLOAT32_RANGE
         columns = lanes.yy.repeat(steps) / y_norm**2, lanes.a1 * top1, lanes.a2 * top2
         rows = scaled.w1 / top1, scaled.w2 / top2, scaled.lower, scaled.upper
-        yy, a1, a2 = (as_column(xp, a.clip(-limit, limit), dtype) for a in columns)
+        yy, a1, a2 = (as_column(xp, _in_range(a, dtype), dtype) for a in columns)
         xy = moved(gram.xp, xp, lanes.xy / as_row(gram.xp, gram.norms * y_norm), dtype)
         return cls(
             gram.unit(xp, dtype),
@@ -61,10 +66,17 @@ class Block:
             yy,
             a1,
             a2,
-            tuple(as_row(xp, a.clip(-limit, limit), dtype) for a in rows),
+            tuple(as_row(xp, _in_range(a, dtype), dtype) for a in rows),
             float(gram.rounding),
             float(gram.curvature),
+            (top1, top2),
         )
+
+    def at(self, lanes: Lanes) -> "Block":
+        """With the strengths of other steps of the same targets."""
+        dtype, strengths = self.xy.dtype.type, (lanes.a1 * self.tops[0], lanes.a2 * self.tops[1])
+        a1, a2 = (as_column(self.xp, _in_range(a, dtype), dtype) for a in strengths)
+        return replace(self, a1=a1, a2=a2)
 
     @property
     def xp(self) -> Backend:

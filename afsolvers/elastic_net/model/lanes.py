@@ -152,6 +152,8 @@ def with_rows(xp: Backend, a: Array, rows: np.ndarray, new: Array) -> Array:
     if xp.on_host:
         a[rows] = new
         return a
+    if len(rows) == a.shape[0]:
+        return xp.take(new, np.argsort(rows), 0)
     order = np.arange(a.shape[0])
     order[rows] = a.shape[0] + np.arange(len(rows))
     return xp.take(xp.concatenate([a, new], 0), order, 0)
