@@ -113,23 +113,20 @@ def iterate(
     def rough() -> Block:
         return replace(Block.of(gram, waves[0], y_norm, device, np.float32), convexity=convexity)
 
-    coefs, reports, before = [], [], None
+    coefs: list[Array] = []
+    reports, before = [], b
     for i, wave in enumerate(waves):
-        blank = *np.zeros((2, count)), np.zeros(count, np.int64)
-        ledger = Ledger(*blank, first_rho(gram, wave), floor.repeat(len(legs)), controls, polish)
+        ledger = Ledger(first_rho(gram, wave), floor.repeat(len(legs)), controls, polish)
         open_ = np.arange(count)
         if i:
             block, by = block.at(wave), as_column(xp, strides[..., i - 1])
-            (b,), before = (
-                xp.fuse(_extrapolated)(b, b if i == 1 else before, by, *block.rows[2:]),
-                b,
-            )
+            (b,), before = xp.fuse(_extrapolated)(b, before, by, *block.rows[2:]), b
         elif lanes.start is not None:
             b, open_ = ledger.run(Fista, block, b, open_, 0)
         if len(open_):
             b = _settle(ledger, block, rough().at(wave), b, open_, patience, finish)
         coefs += xp.fuse(_unscaled)(b, bounds[0], *block.rows[2:], *bounds[1:])
-        reports.append(blank)
+        reports.append((ledger.gaps, ledger.objectives, ledger.iterations))
     gaps, objectives, iterations = (
         np.stack(each, 1).reshape(k, -1)[:, :steps].copy() for each in zip(*reports, strict=True)
     )

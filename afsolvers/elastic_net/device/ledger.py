@@ -1,7 +1,5 @@
 """One method on many lanes at once, until each is proven, at rest or out of iterations."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from afsolvers_backends import Array
@@ -20,17 +18,15 @@ _FLOAT32_STALL, _FLOAT64_STALL = 60, 2000  # iterations without halving the gap
 _POLISH = 300  # further iterations that a small problem may spend on its last digits
 
 
-@dataclass
 class Ledger:
     """What the host knows of each lane, in the block's units."""
 
-    gaps: np.ndarray
-    objectives: np.ndarray
-    iterations: np.ndarray
-    rho: np.ndarray
-    floor: np.ndarray
-    controls: Controls
-    polish: bool
+    def __init__(
+        self, rho: np.ndarray, floor: np.ndarray, controls: Controls, polish: bool
+    ) -> None:
+        self.rho, self.floor, self.controls, self.polish = rho, floor, controls, polish
+        self.gaps, self.objectives = np.zeros((2, len(rho)))
+        self.iterations = np.zeros(len(rho), np.int64)
 
     def run(
         self, method: type[Fista | Admm], block: Block, b: Array, lanes: np.ndarray, most: int
