@@ -16,6 +16,7 @@ from .staging import Staging, is_large
 
 PIECE = 1 << 22
 """Elements that are converted at a time: enough to fill the bus, and little beside any memory."""
+_FEW = 1 << 15  # elements that the host converts sooner than a kernel is launched
 
 
 class ArrayApiBackend(Composed, ABC):
@@ -57,8 +58,9 @@ class ArrayApiBackend(Composed, ABC):
             return self.upload(host.T, dtype).T
         if self.staging and is_large(host.shape, np.dtype(dtype)):
             return self.staging.fill(self.xp.empty(host.shape, dtype=np.dtype(dtype)), host)
-        if host.dtype == dtype and host.flags.c_contiguous:
-            return self._send(host)
+        if host.size <= _FEW or (host.dtype == dtype and host.flags.c_contiguous):
+            with np.errstate(over="ignore"):
+                return self._send(np.ascontiguousarray(host, dtype))
         # Numbers travel in their own type and are converted on the device, if it knows that type.
         known = self.has_float64 and host.dtype.isnative and host.itemsize <= 8
         a, height = self.xp.empty(host.shape, dtype=np.dtype(dtype)), max(PIECE // host.shape[1], 1)

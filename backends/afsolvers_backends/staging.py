@@ -15,7 +15,7 @@ from joblib import cpu_count
 from . import workers
 from .protocol import Array
 
-PIECE = 4 << 20
+PIECE = 8 << 20
 """The bytes in a buffer."""
 _MOST_THREADS = 8
 
@@ -23,8 +23,8 @@ Piece = tuple[slice, slice]
 
 
 def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    """Whether a matrix has work for several threads."""
-    return shape[0] * shape[1] * dtype.itemsize >= 2 * PIECE
+    """Whether a matrix fills a buffer."""
+    return shape[0] * shape[1] * dtype.itemsize >= PIECE
 
 
 class Staging:
