@@ -114,9 +114,9 @@ def iterate(
         return replace(Block.of(gram, waves[0], y_norm, device, np.float32), convexity=convexity)
 
     coefs: list[Array] = []
-    reports, before = [], b
+    reports, before, opening = [], b, 0
     for i, wave in enumerate(waves):
-        ledger = Ledger(first_rho(gram, wave), floor.repeat(len(legs)), controls, polish)
+        ledger = Ledger(first_rho(gram, wave), floor.repeat(len(legs)), controls, polish, opening)
         open_ = np.arange(count)
         if i:
             block, by = block.at(wave), as_column(xp, strides[..., i - 1])
@@ -125,6 +125,7 @@ def iterate(
             b, open_ = ledger.run(Fista, block, b, open_, 0)
         if len(open_):
             b = _settle(ledger, block, rough().at(wave), b, open_, patience, finish)
+        opening = ledger.opening
         coefs += xp.fuse(_unscaled)(b, bounds[0], *block.rows[2:], *bounds[1:])
         reports.append((ledger.gaps, ledger.objectives, ledger.iterations))
     gaps, objectives, iterations = (

@@ -12,19 +12,29 @@ from .proximal import Fista
 
 # Iterations between two checks, which cost as much as five. ADMM tunes its steps at each.
 _SHORTEST_STRETCH, _LONGEST_STRETCH = {Fista: 20, Admm: 10}, 50
+_FEWEST = 10  # in a stretch whose length the last wave foretold
+_NATS, _SPARE_NATS = 10.0, 0.5  # about what a warm start's gap must fall by; a margin
 _COMPACT = 0.4  # the share of finished lanes that is worth dropping
 _FLOAT32_REST = 2 * float(np.finfo(np.float32).eps)
 _FLOAT32_STALL, _FLOAT64_STALL = 60, 2000  # iterations without halving the gap
 _POLISH = 300  # further iterations that a small problem may spend on its last digits
 
 
+def _foretold(count: int, excess: np.ndarray) -> int:
+    """The iterations that all lanes need, if `count` left their gaps so many times too wide."""
+    nats = np.log(np.clip(np.nan_to_num(excess).max(), 1e-2, 1e4)) + _SPARE_NATS
+    return int(np.clip(np.ceil(count * (1 + nats / _NATS)), _FEWEST, _LONGEST_STRETCH))
+
+
 class Ledger:
     """What the host knows of each lane, in the block's units."""
 
     def __init__(
-        self, rho: np.ndarray, floor: np.ndarray, controls: Controls, polish: bool
+        self, rho: np.ndarray, floor: np.ndarray, controls: Controls, polish: bool, opening: int = 0
     ) -> None:
         self.rho, self.floor, self.controls, self.polish = rho, floor, controls, polish
+        self.opening = opening
+        """The length of FISTA's first stretch if known; afterwards, what would have sufficed."""
         self.gaps, self.objectives = np.zeros((2, len(rho)))
         self.iterations = np.zeros(len(rho), np.int64)
 
@@ -40,7 +50,8 @@ class Ledger:
         tol, rest = self.controls.tol, block.rounding if exact else _FLOAT32_REST
         stall = _FLOAT64_STALL if exact else _FLOAT32_STALL
         shortest, limit, begun = _SHORTEST_STRETCH[method], most, len(lanes)
-        used, count, left = 0, 0 if exact else shortest, []
+        opens = method is Fista and not exact
+        used, count, left = 0, 0 if exact else (opens and self.opening) or shortest, []
         best, since, proven = np.full(len(lanes), np.inf), *np.zeros((2, len(lanes)), int)
         while True:
             room = self.controls.max_iter - self.iterations[lanes]
@@ -49,7 +60,10 @@ class Ledger:
             used += count
             self.gaps[lanes], self.objectives[lanes], self.rho[lanes] = gaps, objectives, solver.rho
             self.iterations[lanes] += count
-            done = gaps <= (tol if exact else tol / 2) * objectives + self.floor[lanes]
+            allowed = (tol if exact else tol / 2) * objectives + self.floor[lanes]
+            done = gaps <= allowed
+            if opens and used == count:
+                self.opening = _foretold(count, gaps / allowed)
             if self.polish and exact:
                 proven += count * (done | (proven > 0))
                 done &= proven >= _POLISH
