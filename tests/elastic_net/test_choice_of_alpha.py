@@ -10,6 +10,8 @@ from sklearn import model_selection as ms
 from sklearn.pipeline import make_pipeline
 
 from afsolvers import ElasticNetCV
+from afsolvers.elastic_net.search import ridge_errors
+from afsolvers_backends import get_backend
 from benchmarks.measure import peak_memory
 from benchmarks.regression_problems import correlated, reservoir
 
@@ -157,6 +159,44 @@ def test_ridge_errors_are_those_of_scikit_learn(gpu, device, rng, n, p):
                 misses = ridge.fit(X[train], Y[train], w[train]).predict(X[test]) - Y[test]
                 want = np.average(misses**2, 0, w[test])
                 assert_allclose(model.mse_path_[:, step, fold], want, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("n", "p"), [(120, 30), (900, 40), (60, 400)])
+@pytest.mark.parametrize("noise", [2, 1e-4])
+def test_interpolated_ridge_errors_are_those_of_scikit_learn(device, rng, monkeypatch, n, p, noise):
+    chosen, between = [], ridge_errors.Nodes.between
+
+    def counted(*arguments):
+        chosen.append(between(*arguments))
+        return chosen[-1]
+
+    monkeypatch.setattr(ridge_errors, "_LARGE", 0)
+    monkeypatch.setattr(ridge_errors.Nodes, "between", counted)
+    X, Y = correlated(rng, n, p, 4, noise=noise)
+    Y[:, 0] = 1e3 * rng.standard_normal(n)  # its grid differs from the others'
+    w = rng.random(n)
+    model = ElasticNetCV(l1_ratio=0, cv=3, device=device).fit(X + 100, Y, w)
+    assert 3 < len(chosen[-1].strengths) < 50
+    for fold, (train, test) in enumerate(ms.KFold(3).split(X)):
+        for step in (0, 17, 50, 83, 99):
+            ridge = linear_model.Ridge(model.alphas_[:, step] * w[train].sum(), solver="svd")
+            misses = ridge.fit(X[train], Y[train], w[train]).predict(X[test]) - Y[test]
+            want = np.average(misses**2, 0, w[test])
+            assert_allclose(model.mse_path_[:, step, fold], want, rtol=3e-5)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_nodes_give_every_directions_gain_between_them(seed):
+    rng, xp = np.random.default_rng(seed), get_backend("numpy")
+    values = np.r_[1, 10 ** rng.uniform(-rng.uniform(0, 12), 0, 30), [0] * (seed % 2)]
+    least = 10 ** rng.uniform(-9, 2)
+    strengths = np.geomspace(least, least * 10 ** rng.uniform(0, 12), 57)
+    nodes = ridge_errors.Nodes.between(least, strengths[-1], values, 200)
+    gains = [
+        (values[:, None] + least) / (values[:, None] + at) for at in (nodes.strengths, strengths)
+    ]
+    found = nodes.interpolated(xp, gains[0], np.tile(strengths, (len(values), 1)))
+    assert_allclose(found, gains[1], atol=1e-6)
 
 
 @pytest.mark.parametrize(("n", "p"), [(200, 100), (60, 300)])

@@ -7,30 +7,17 @@ import numpy as np
 
 from afsolvers_backends import Array
 
-from ...samples.matrices import EPS, as_column, as_row, columns_to_host, moved
+from ...samples.matrices import as_column, columns_to_host, moved
 from ...samples.moments import Moments
 from ..device.certificate import each_step
 from ..model.design import DenseDesign, Design
 from ..model.regression import Regression
-from ..model.spectrum import Spectrum
 from ..plan import LARGEST_CROSS
 from ..results import allowed_gaps, shortfall
 from ..walk import walk
+from .ridge_errors import DIGITS_LEFT, Turned, ridge_errors
 
-_DIGITS_LEFT = 1e6 * EPS  # the least error, over the size of its terms, that moments can give
-_WORTH_FLOAT32 = 1e9  # operations in scoring a fold
-_FLOAT32_ERROR = 1e-4  # the least error, over the target's variance, that float32 can give
-_CACHED = 1 << 18  # numbers that a step on the host takes at a time
 _ROWS_A_DIRECTION = 2  # up to this many test rows, predicting them beats using their moments
-
-
-@dataclass(frozen=True)
-class _Turned:
-    """The test rows in the basis of a spectrum: themselves, or else their Gram matrix."""
-
-    spectrum: Spectrum
-    matrix: Array
-    is_rows: bool
 
 
 @dataclass
@@ -40,7 +27,7 @@ class Split:
     train: Regression
     test: Design
     test_moments: Moments | None
-    turned: dict[str, _Turned] = field(default_factory=dict)
+    turned: dict[str, Turned] = field(default_factory=dict)
     known: dict[str, tuple[Array, Array, np.ndarray]] = field(default_factory=dict)
 
     @cached_property
@@ -68,7 +55,7 @@ class Split:
             change = change - dotted(each_step(xp, 2.0 * self._test_cross(targets), steps))
             change, size = columns_to_host(xp, change, xp.matmul(xp.abs(coefs), norms))
             errors = about.yy[each] + change
-            if (errors >= _DIGITS_LEFT * (np.sqrt(np.abs(about.yy[each])) + size) ** 2).all():
+            if (errors >= DIGITS_LEFT * (np.sqrt(np.abs(about.yy[each])) + size) ** 2).all():
                 return errors
         if self.test.is_sparse or not self.test.is_local:
             (coefs,) = xp.download(coefs)
@@ -95,17 +82,17 @@ class Split:
             return
         xp, few = spectrum.xp, test.n <= _ROWS_A_DIRECTION * len(spectrum.values)
         if isinstance(test, DenseDesign) and test.is_local and few:
-            found = _Turned(spectrum, spectrum.turned(test.held(xp, train.centres)), True)
+            found = Turned(spectrum, spectrum.turned(test.held(xp, train.centres)), True)
         elif self._about is not None and spectrum.source == "gram":
             matrix = spectrum.turned(xp.transpose(spectrum.turned(self._about.xx)))
-            found = _Turned(spectrum, matrix, False)
+            found = Turned(spectrum, matrix, False)
         else:
-            found = _Turned(spectrum, None, False)
+            found = Turned(spectrum, None, False)
         self.turned[spectrum.source] = found
         if found.matrix is not None and test.k * len(spectrum.values) <= LARGEST_CROSS:
             self.known[spectrum.source] = self._targets(found, np.arange(test.k))
 
-    def _targets(self, turned: _Turned, targets: np.ndarray) -> tuple[Array, Array, np.ndarray]:
+    def _targets(self, turned: Turned, targets: np.ndarray) -> tuple[Array, Array, np.ndarray]:
         """Each target's coordinates, what the test rows have of it, and its test sum of squares."""
         spectrum, xp = turned.spectrum, turned.spectrum.xp
         if known := self.known.get(spectrum.source):
@@ -126,52 +113,9 @@ class Split:
         turned = self.turned[self.train.spectrum_for(least_alpha * self.train.strength).source]
         spectrum, xp = turned.spectrum, turned.spectrum.xp
         if turned.matrix is not None:
-            coordinates, y, yy = self._targets(turned, targets)
-            work = 2.0 * self.test.k * steps * turned.matrix.shape[0] * turned.matrix.shape[1]
-            for dtype, least in ((np.float32, _FLOAT32_ERROR), (np.float64, _DIGITS_LEFT)):
-                if dtype is np.float64 or (
-                    work > _WORTH_FLOAT32 and turned.is_rows and spectrum.source != "factor"
-                ):
-                    errors = _ridge_errors(turned, coordinates, y, yy, a2, dtype)
-                    if (errors >= least * yy[:, None]).all() or (
-                        turned.is_rows and dtype is np.float64
-                    ):
-                        return errors
+            errors = ridge_errors(turned, *self._targets(turned, targets), a2, self.test.k)
+            if errors is not None:
+                return errors
         coordinates = each_step(xp, self.train.coordinates(spectrum, targets), steps)
         coefs = moved(xp, self.train.xp, spectrum.coefs(spectrum.filtered(coordinates, a2)))
         return self._errors(coefs, targets, steps).reshape(a2.shape)
-
-
-def _ridge_errors(
-    turned: _Turned, coordinates: Array, y: Array, yy: np.ndarray, a2: np.ndarray, dtype: type
-) -> np.ndarray:
-    """The spectrum and the targets are scaled to at most 1, which keeps them in float32's range."""
-    spectrum, xp, (k, steps) = turned.spectrum, turned.spectrum.xp, a2.shape
-    lengths = np.sqrt(np.where(spectrum.shrinks > 0, spectrum.top, 1))
-    y_norm = float(np.sqrt(yy.max())) or 1.0
-    unit, row = spectrum.rescaled(), as_row(xp, 1 / lengths)
-    matrix = turned.matrix * row
-    if not turned.is_rows:
-        matrix, y = matrix * xp.transpose(row), 2.0 * y * row
-    matrix, coordinates, y = (
-        xp.astype(a, dtype) for a in (matrix, coordinates * (row / y_norm), y / y_norm)
-    )
-    sums = []
-    if turned.is_rows and xp.on_host and 2 * k > matrix.shape[0] and (a2 == a2[0]).all():
-        # With one grid for all, and many targets, it is cheaper to filter the rows.
-        for strength in a2[0] / spectrum.top:
-            miss = xp.matmul(unit.filtered(matrix, np.array([strength])), coordinates, tb=True)
-            miss -= xp.transpose(y)
-            sums.append(xp.dots(miss, miss))
-        return xp.download(xp.concatenate(sums, 0))[0].T.astype(np.float64) * y_norm**2
-    size = max(_CACHED // (steps * matrix.shape[1]), 1) if xp.on_host else k
-    for first in range(0, k, size):
-        rows = slice(first, first + size)
-        c, wanted = (each_step(xp, xp.take(a, rows, 0), steps) for a in (coordinates, y))
-        weights = unit.filtered(c, a2[rows] / spectrum.top)
-        miss = xp.matmul(weights, matrix, tb=True)
-        miss -= wanted
-        miss *= miss if turned.is_rows else weights
-        sums.append(xp.download(xp.sum(miss, 1))[0])
-    errors = np.concatenate(sums).reshape(k, steps).astype(np.float64) * y_norm**2
-    return errors if turned.is_rows else errors + yy[:, None]
