@@ -184,14 +184,14 @@ def ridge(devices: list[str], scale: float) -> None:
     for sizes in ((6000, 1500, 5000), (1200, 6000, 5000)):
         n, p, k = scaled(scale, *sizes)
         X, Y = (a.astype(np.float32) for a in autoregressive(n, p, k, 0.7))
-        alphas = np.geomspace(1e2, 1e-3, 20)
+        alphas, m = np.geomspace(1e2, 1e-3, 20), 0.8 * n  # himalaya's penalty is for m samples
         header(f"Ridge CV of 20 alphas, {n:,} x {p:,} x {k:,}, float32", "time", "median alpha")
         for device in (*devices, "numpy"):
             model = ElasticNetCV(alphas=alphas, l1_ratio=0, device=device)
             report(device, partial(model.fit, X, Y), median_alpha)
             if device in HIMALAYA and find_spec("himalaya"):
-                run = partial(himalaya_alphas, X, Y, alphas * n, device)
-                report_peer(f"himalaya, {device}", run, lambda a, n=n: f"{np.median(a) / n:.3g}")
+                run = partial(himalaya_alphas, X, Y, alphas * m, device)
+                report_peer(f"himalaya, {device}", run, lambda a, m=m: f"{np.median(a) / m:.3g}")
 
 
 def himalaya_alphas(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, device: str) -> np.ndarray:
@@ -218,9 +218,27 @@ def other_losses(devices: list[str], scale: float) -> None:
             report(device, run, lambda found, job=job: f"{job.objectives(found).mean():.7g}")
 
 
+def last_row_back(xp: Any, host: np.ndarray) -> None:
+    xp.download(xp.take(xp.upload(host, host.dtype), slice(len(host) - 1, None), 0))
+
+
+FIRST_FIT = """import sys, time, numpy; sys.path[:0] = {paths}; from afsolvers import ElasticNet
+X = numpy.random.default_rng(0).standard_normal(({n}, 300)); began = time.perf_counter()
+ElasticNet(0.01, device={device!r}).fit(X, X[:, :10] + X[:, 10:20])
+print(time.perf_counter() - began)
+"""
+
+
+def first_fit(device: str, n: int) -> float:
+    """In a new process, which imports the device's library and loads compiled code."""
+    code = FIRST_FIT.format(paths=sys.path[1:3], n=n, device=device)
+    return float(subprocess.check_output([sys.executable, "-c", code]))
+
+
 def crossover(devices: list[str], scale: float) -> None:
     """What `device="auto"` assumes of each device, and where one overtakes NumPy."""
-    header("GFLOP/s in products", "float32", "assumed", "float64", "assumed")
+    columns = "GFLOP/s in float32 products", "in float64", "GB/s to the device"
+    header("device", *(name for column in columns for name in (column, "assumed")))
     for xp in map(get_backend, devices):
         (size,), cells = scaled(scale, 4096), []
         for dtype in ("float32", "float64")[: 1 + xp.has_float64]:
@@ -228,6 +246,11 @@ def crossover(devices: list[str], scale: float) -> None:
                 a = xp.upload(np.ones((size, size)), dtype)
                 took, _ = warm_time(lambda xp=xp, a=a: xp.download(xp.sum(xp.matmul(a, a), 0)))
             cells += [2 * size**3 / took, getattr(rates(xp), dtype)]
+        cells += [0.0, 0.0] * (not xp.has_float64)
+        host = np.ones((16 * size, size), np.float32)
+        with xp.activate():
+            took, _ = warm_time(partial(last_row_back, xp, host))
+        cells += [host.nbytes / took, rates(xp).transfer]
         row(xp.name, *(f"{cell / 1e9:,.0f}" for cell in cells))
     header("ElasticNet", "numpy", *devices, '"auto" takes')
     for sizes in ((10_000, 300, 10), (10_000, 500, 500), (50_000, 1000, 1000)):
@@ -237,6 +260,8 @@ def crossover(devices: list[str], scale: float) -> None:
             for name in ("numpy", *devices, "auto")
         ]
         row(job.shape, *(seconds(warm_time(fit)[0]) for fit in fits[:-1]), fits[-1]().device_)
+    firsts = (first_fit(name, *scaled(scale, 10_000)) for name in ("numpy", *devices))
+    row("the first of these, first in its process", *map(seconds, firsts), "")
     print()
     describe_machine(["torch", "cupy-cuda12x", "cupy-cuda13x", "himalaya"])
 
@@ -252,12 +277,12 @@ TESTS = {
 SECONDS = {
     "backend tests": 45,
     "regression": 110,
-    "separation": 130,
+    "separation": 125,
     "cross_validation": 85,
     "ridge": 35,
     "other_losses": 35,
-    "crossover": 20,
-    "solver tests": 10,
+    "crossover": 30,
+    "solver tests": 5,
 }
 """The parts, the most valuable first. Time that one doesn't use passes to the next."""
 

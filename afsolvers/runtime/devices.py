@@ -11,15 +11,15 @@ from afsolvers_backends import Array, Backend, DeviceError, answers_to, best_gpu
 
 from .threads import thread_count
 
-# Nominal figures, not timings, so that the same job always gets the same plan.
+# Constants, not timings, so that the same job always gets the same plan. The GPU's are set from
+# benchmarks/gpu.py on an H100.
 _CORE = 4e10  # float64 operations a second in one core's matrix products, with AVX2
-_CORE_BANDWIDTH, _HOST_BANDWIDTH = 1e10, 5e10  # bytes a second; a few cores fill the memory bus
-_LANE = 2.4e9  # operations a second in one lane of a GPU: a multiply-add at a sustained 1.2 GHz
+_LANE = 3e9  # operations a second in one lane of a GPU: a multiply-add at a sustained 1.5 GHz
 _DISCRETE_LANES, _INTEGRATED_LANES = 2560, 512  # modest GPUs, for those that don't say
-_OPERATIONS_PER_BYTE = 30  # a GPU's float32 rate over its memory's bandwidth
-_BUS = 8e9  # bytes a second between pageable host memory and a device
+_BUS = 8e9  # bytes a second between pageable host memory and a device, through a driver's buffer
+_STAGED_BUS = 2e10  # and through our own, on PCIe 4; PCIe 5 doubles it
 _HOST_CALL, _DEVICE_CALL = 1e-6, 2e-5  # seconds that Python takes to start an operation
-_FACTORIZING = 0.25  # the share of the products' rate that a factorization reaches
+_FACTORIZING = 0.1  # the share of the products' rate that a factorization reaches
 
 _START = 0.25  # seconds to open a GPU; a job that the host does sooner never looks for one
 _MARGIN = 1.5  # the estimates are rough, so a GPU has to win by this factor
@@ -31,8 +31,6 @@ class Rates(NamedTuple):
     float32: float
     """Operations in matrix products."""
     float64: float
-    bandwidth: float
-    """Bytes of its own memory."""
     transfer: float
     """Bytes to or from the host."""
     launch: float
@@ -47,16 +45,16 @@ class Rates(NamedTuple):
 
 def rates(backend: Backend) -> Rates:
     """A device's rates, from the host's thread count or from what a GPU states about itself."""
-    threads = thread_count()
-    cpu, bandwidth = threads * _CORE, min(threads * _CORE_BANDWIDTH, _HOST_BANDWIDTH)
+    cpu = thread_count() * _CORE
     if not backend.is_gpu:
         transfer, launch = (math.inf, _HOST_CALL) if backend.on_host else (_BUS, _DEVICE_CALL)
-        return Rates(2 * cpu, cpu, bandwidth, transfer, launch, _FACTORIZING * cpu)
+        return Rates(2 * cpu, cpu, transfer, launch, _FACTORIZING * cpu)
     gpu = backend.hardware
     single = _LANE * (gpu.lanes or (_INTEGRATED_LANES if gpu.integrated else _DISCRETE_LANES))
     double = single / gpu.float64_cost if backend.has_float64 else cpu
     factorization = _FACTORIZING * (double if gpu.factorizes else cpu)
-    return Rates(single, double, single / _OPERATIONS_PER_BYTE, _BUS, _DEVICE_CALL, factorization)
+    transfer = _STAGED_BUS if getattr(backend, "staging", None) else _BUS
+    return Rates(single, double, transfer, _DEVICE_CALL, factorization)
 
 
 @dataclass(frozen=True)
