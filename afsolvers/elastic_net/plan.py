@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..runtime.devices import Rates
+
 Form = Literal["gram", "samples", "columns"]
 Method = Literal["descent", "cd", "proximal", "admm"]
 
@@ -20,6 +22,8 @@ FEW_PENALTIES = 8
 """Up to this many distinct ridge penalties, a Cholesky factor for each beats one spectrum."""
 LARGEST_CROSS = 1 << 22
 """Entries of X'Y beyond which a fold computes it for a batch of targets at a time."""
+HELD_COORDINATES = 1 << 23
+"""Numbers in a batch of targets that all folds score at once."""
 FORECAST_SHARE = 16
 """The sample that forecasts a working set is this many times smaller than the data."""
 SPARSE_SWEEPS = 150
@@ -66,6 +70,9 @@ _CHOLESKY, _SOLVE, _GRAM_ENTRY = 0.015, 0.2, 4.0  # times p^3; p^2 a lane; p^2
 _DENSE_FACTOR = 1.0  # times n^2 p
 _CONJUGATE_VECTORS, _CONJUGATE_CALLS = 6.0, 1e5  # times n + p; the interpreter's share
 _USUAL_CONJUGATE_STEPS = 40
+
+# Costs of a fold of wide ridge.
+_FOLD_SPECTRUM, _LAUNCHES_A_STRENGTH = 2.0, 50  # times n^3, at a factorization's rate
 
 # Costs on a device.
 _LAUNCHES_AN_ITERATION = 3
@@ -267,6 +274,12 @@ def descent_allowance(p: int, lanes: int, has_spectrum: bool) -> float:
     """The multiply-adds that ADMM on the host would spend on a lane, and descent may."""
     shared = _ADMM_CALLS + (0.0 if has_spectrum else _EIGH * p**3)
     return shared / lanes + _ADMM_LANE * p * p
+
+
+def affordable_strengths(n: int, tested: int, speed: Rates) -> int:
+    """The strengths at which a fold's closed form costs what its own spectrum would."""
+    each = speed.seconds(3.0 * n * tested**2) + _LAUNCHES_A_STRENGTH * speed.launch
+    return int(_FOLD_SPECTRUM * (n - tested) ** 3 / speed.factorization / each)
 
 
 class Room(NamedTuple):

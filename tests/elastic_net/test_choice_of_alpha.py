@@ -1,5 +1,7 @@
 """Cross-validation finds the least error, and its shortcuts agree with refitting."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sklearn
@@ -10,7 +12,7 @@ from sklearn import model_selection as ms
 from sklearn.pipeline import make_pipeline
 
 from afsolvers import ElasticNetCV
-from afsolvers.elastic_net.search import ridge_errors
+from afsolvers.elastic_net.search import leave_out, ridge_errors
 from afsolvers_backends import get_backend
 from benchmarks.measure import peak_memory
 from benchmarks.regression_problems import correlated, reservoir
@@ -183,6 +185,43 @@ def test_interpolated_ridge_errors_are_those_of_scikit_learn(device, rng, monkey
             misses = ridge.fit(X[train], Y[train], w[train]).predict(X[test]) - Y[test]
             want = np.average(misses**2, 0, w[test])
             assert_allclose(model.mse_path_[:, step, fold], want, rtol=3e-5)
+
+
+SPLITTERS = [3, ms.KFold(4, shuffle=True, random_state=0), ms.ShuffleSplit(2, random_state=0)]
+
+
+@pytest.mark.parametrize("cv", [*SPLITTERS, ms.TimeSeriesSplit(2)])
+@pytest.mark.parametrize(
+    ("p", "k", "intercept"), [(150, 3, True), (400, 40, True), (400, 3, False)]
+)
+def test_wide_ridge_leaves_rows_out_in_closed_form(gpu, rng, monkeypatch, cv, p, k, intercept):
+    if not gpu.has_float64:
+        pytest.skip("without float64, the host decomposes")
+    monkeypatch.setattr(leave_out, "affordable_strengths", lambda *_: 60)
+    X, Y = correlated(rng, 60, p, k, noise=2)
+    X[7], w, factors = X[50], rng.random(60) * (np.arange(60) != 3), rng.uniform(0.5, 2, p)
+    options = {"l1_ratio": 0, "cv": cv, "fit_intercept": intercept, "penalty_factor": factors}
+    model = ElasticNetCV(device="gpu", **options).fit(X, Y, w)
+    assert (gpu.calls["eigh"] == 1) == (cv in SPLITTERS)
+    Z = X / np.sqrt(factors)
+    for fold, (train, test) in enumerate(ms.check_cv(cv).split(X)):
+        for step in (0, 40, 99):
+            alphas = model.alphas_[:, step] * w[train].sum()
+            ridge = linear_model.Ridge(alphas, fit_intercept=intercept, solver="svd")
+            misses = ridge.fit(Z[train], Y[train], w[train]).predict(Z[test]) - Y[test]
+            want = np.average(misses**2, 0, w[test])
+            assert_allclose(model.mse_path_[:, step, fold], want, rtol=1e-5)
+
+
+def test_nearly_exact_and_constant_targets_get_refits(device, rng, monkeypatch):
+    X = rng.standard_normal((60, 5)) @ rng.standard_normal((5, 200))
+    Y = np.c_[X[:, 0] + 1e-3 * rng.standard_normal(60), np.ones(60), rng.standard_normal(60)]
+    options, paths = {"l1_ratio": 0, "alphas": np.geomspace(1e3, 1e-4, 30), "device": device}, []
+    for count in (0, 60):
+        monkeypatch.setattr(leave_out, "affordable_strengths", lambda *_, count=count: count)
+        with warnings.catch_warnings(action="ignore"):
+            paths.append(ElasticNetCV(**options).fit(X, Y).mse_path_)
+    assert_allclose(*paths, rtol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -145,6 +145,11 @@ class Regression:
             return gram
         return replace(gram, penalty=gram.penalty.fixing(self.redundancy.features))
 
+    @property
+    def has_one_penalty(self) -> bool:
+        """Whether ridge on any subset of the rows sees them only through this `kernel`."""
+        return not (self.options.standardize or len(self.gram.penalty.unpenalized))
+
     def fixing(self, features: np.ndarray) -> "Regression":
         """The same regression with some features held at the origin."""
         gram, other = self.gram, copy(self)

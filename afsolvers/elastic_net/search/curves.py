@@ -12,6 +12,7 @@ import numpy as np
 from afsolvers_backends import Array, Backend
 
 _TOLERANCE = 1e-7  # of each direction's largest gain
+_LEAST_ERROR = 1e-3  # of a curve's largest, or of the target's variance, that leaves enough digits
 _CANDIDATES = 80  # strengths, and eigenvalues
 
 
@@ -43,6 +44,15 @@ class Nodes(NamedTuple):
             nodes.append(tried[i])
             chosen.append(poles[j])
         return None
+
+    def curves(
+        self, xp: Backend, known: np.ndarray, strengths: np.ndarray, yy: np.ndarray
+    ) -> np.ndarray:
+        """`interpolated` of host arrays, with NaN for a target whose least error is too small."""
+        found = self.interpolated(xp, *(xp.upload(a, np.float64) for a in (known, strengths)))
+        (errors,) = xp.download(found)
+        sure = errors.min(1) >= _LEAST_ERROR * np.maximum(known.max(1), yy)
+        return np.where(sure[:, None], errors, np.nan)
 
     def interpolated(self, xp: Backend, errors: Array, strengths: Array) -> Array:
         """Rows of errors at these nodes, at rows of other strengths."""

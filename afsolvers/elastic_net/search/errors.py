@@ -26,7 +26,9 @@ _LEAST_FOLDS = 3  # about what BLAS's threads speed a decomposition up by
 class Errors(Protocol):
     """One way to cross-validate."""
 
-    whole: Regression
+    @property
+    def whole(self) -> Regression:
+        """That of all the rows."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -88,7 +90,7 @@ class FoldErrors:
             train, test_moments = Regression.gather(rows(), options, plan, cross), None
         return Split(train, design.subset(fold.test), test_moments)
 
-    def _map(self, work: Callable[[Any], Any], tasks: Sequence[Any], least: int) -> Iterable[Any]:
+    def map(self, work: Callable[[Any], Any], tasks: Sequence[Any], least: int) -> Iterable[Any]:
         """A task a thread; or, with fewer than `least`, all threads on each in turn."""
         design = self.whole.design
         threaded = design.backend.on_host and design.entries * design.k > _WORTH_THREADS
@@ -98,8 +100,7 @@ class FoldErrors:
     def _rotated(self) -> "FoldErrors | None":
         """Ridge sees wide samples only through X X', so folds can share n columns that have it."""
         whole, job = self.whole, self.whole.plan.job
-        simple = not (whole.options.standardize or len(whole.gram.penalty.unpenalized))
-        if whole.plan.form != "samples" or job.p <= 2 * job.n or not simple:
+        if whole.plan.form != "samples" or job.p <= 2 * job.n or not whole.has_one_penalty:
             return None
         assert isinstance(whole.design, DenseDesign)
         xp, spectrum, weights = whole.xp, whole.spectrum, whole.design.weights()
@@ -148,10 +149,10 @@ class FoldErrors:
         least_folds = 1 + thread_count() // 2 if only_passes else min(_LEAST_FOLDS, thread_count())
         for first in range(0, count, together):
             numbers = range(count)[first : first + together]
-            splits = dict(zip(numbers, self._map(prepare, numbers, least_folds), strict=True))
+            splits = dict(zip(numbers, self.map(prepare, numbers, least_folds), strict=True))
             runs = self._runs(len(targets), alphas.shape[1], len(numbers), ridge)
             tasks = [(i, rows) for i in numbers for rows in runs]
-            list(self._map(partial(score, splits), tasks, 2))
+            list(self.map(partial(score, splits), tasks, 2))
             self.splits = splits if together >= count else {}
         errors /= self.weights[:, None, None]
         return errors.transpose(1, 2, 0), missed.max(0)

@@ -24,6 +24,7 @@ from ..results import warn_of
 from . import leave_one_out
 from .errors import Errors, FoldErrors
 from .folds import Fold, fold_count, make_folds
+from .leave_out import LeaveOutErrors
 from .measures import HIGHER_IS_BETTER, measures_for
 from .reach import EXACT, SEPARATED, choose, search
 from .scoring import FoldScores
@@ -250,13 +251,13 @@ def _of_squares(
     """Plain squared errors, which follow from the folds' statistics."""
     plan = plan_for(design, options, steps, is_ridge)
 
-    def refits() -> Errors:
+    def refits() -> FoldErrors:
         return FoldErrors.gather(design, options, plan, *folds())
 
     weighty = inputs.w is None or np.count_nonzero(inputs.w) > 1
     if each_row and weighty and leave_one_out.is_possible(design, options, plan):
         return leave_one_out.LeaveOneOutErrors(Regression.gather(design, options, plan), refits)
-    return refits()
+    return LeaveOutErrors(refits())
 
 
 def _warn_at_the_end(alphas: np.ndarray, grids: np.ndarray) -> None:

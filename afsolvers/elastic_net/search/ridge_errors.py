@@ -15,7 +15,6 @@ DIGITS_LEFT = 1e6 * EPS
 """The least error, over the size of its terms, that moments can give."""
 _LARGE = 1e9  # operations in scoring a fold, from which float32 and interpolation pay
 _FLOAT32_ERROR = 1e-4  # the least error, over the target's variance, that float32 can give
-_INTERPOLATED_ERROR = 1e-3  # and that interpolation can, over that or the curve's largest
 _MOST_NODES = 0.8  # of the steps
 _CACHED = 1 << 18  # numbers that a step on the host takes at a time
 
@@ -53,10 +52,8 @@ def ridge_errors(
     known = nodes and at(np.tile(nodes.strengths * spectrum.top, (len(a2), 1)))
     if nodes is None or known is None:
         return at(a2)
-    found = nodes.interpolated(xp, xp.upload(known, np.float64), xp.upload(scaled, np.float64))
-    errors = np.array(xp.download(found)[0])
-    sure = errors.min(1) >= _INTERPOLATED_ERROR * np.maximum(known.max(1), yy)
-    if len(rows := np.flatnonzero(~sure)):
+    errors = nodes.curves(xp, known, scaled, yy)
+    if len(rows := np.flatnonzero(np.isnan(errors[:, 0]))):
         coordinates, y, yy = xp.take(coordinates, rows, 0), xp.take(y, rows, 0), yy[rows]
         if (exact := at(a2[rows])) is None:
             return None
