@@ -91,17 +91,17 @@ def test_products_of_11_bits_change_neither_the_result_nor_much_of_the_work(alon
 
 
 @pytest.fixture
-def probing(monkeypatch):
-    """Switches the search for the least eigenvalue, which the plan otherwise decides on."""
-    return lambda on: monkeypatch.setattr(
-        inputs, "make_plan", lambda *job: replace(make_plan(*job), probes=on, exact_size=0)
+def planned(monkeypatch):
+    """Sets what the plan otherwise decides on."""
+    return lambda **facts: monkeypatch.setattr(
+        inputs, "make_plan", lambda *job: replace(make_plan(*job), exact_size=0, **facts)
     )
 
 
-def test_strong_convexity_proves_a_lasso_sooner(alone, rng, probing):
+def test_strong_convexity_proves_a_lasso_sooner(alone, rng, planned):
     (X, Y), counts = correlated(rng, 600, 60, 8, rho=0.7), []
     for on in (False, True):
-        probing(on)
+        planned(probes=on)
         model = ElasticNet(0.01, l1_ratio=1, device="gpu").fit(X, Y)
         assert_optimal(model.coef_, X, Y, alpha=0.01, l1_ratio=1)
         counts.append(model.n_iter_.mean())
@@ -110,8 +110,8 @@ def test_strong_convexity_proves_a_lasso_sooner(alone, rng, probing):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("seed", range(16))
-def test_the_bound_from_strong_convexity_holds_far_from_the_optimum(alone, probing, seed):
-    probing(True)
+def test_the_bound_from_strong_convexity_holds_far_from_the_optimum(alone, planned, seed):
+    planned(probes=True)
     rng = np.random.default_rng(seed)
     X, y = correlated(rng, 40, 4, rho=rng.choice([0, 0.9, 0.999]))
     X *= 10 ** rng.uniform(-1, 1, 4)
@@ -125,25 +125,17 @@ def test_the_bound_from_strong_convexity_holds_far_from_the_optimum(alone, probi
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_awkward_problems_reach_their_optimum_with_that_bound(gpu, probing, seed):
-    probing(True)
+def test_awkward_problems_reach_their_optimum_with_that_bound(gpu, planned, seed):
+    planned(probes=True)
     X, Y, w, options = random_problem(np.random.default_rng(seed), 120, 12, 2)
     model = ElasticNet(0.03, device="gpu", **options).fit(X, Y, w)
     assert_optimal(model.coef_, X, Y, w, alpha=0.03, **options)
 
 
-@pytest.fixture
-def abreast(monkeypatch):
-    """Sets how many lanes keep the device busy."""
-    return lambda count: monkeypatch.setattr(
-        inputs, "make_plan", lambda *job: replace(make_plan(*job), abreast=count, exact_size=0)
-    )
-
-
-def test_a_full_device_walks_its_paths_in_fewer_iterations(alone, rng, abreast):
+def test_a_full_device_walks_its_paths_in_fewer_iterations(alone, rng, planned):
     (X, Y), counts = correlated(rng, 600, 60, 4, rho=0.85), []
     for count in (120, 4):
-        abreast(count)
+        planned(abreast=count)
         model = ElasticNet(0.005, path_len=30, device="gpu").fit(X, Y)
         assert_optimal(model.coef_, X, Y, alpha=0.005)
         counts.append(model.n_iter_.mean())
@@ -152,8 +144,8 @@ def test_a_full_device_walks_its_paths_in_fewer_iterations(alone, rng, abreast):
 
 @pytest.mark.parametrize("count", [1, 5, 8])
 @pytest.mark.parametrize("seed", range(4))
-def test_every_step_is_in_its_place_however_paths_are_cut(gpu, abreast, seed, count):
-    abreast(count)
+def test_every_step_is_in_its_place_however_paths_are_cut(gpu, planned, seed, count):
+    planned(abreast=count)
     X, Y, w, options = random_problem(np.random.default_rng(seed), 120, 12, 2)
     alphas = [3, 1, 1, 0.999, 0.1, 0.03, 0.002]
     path = elastic_net_path(X, Y, sample_weight=w, alphas=alphas, device="gpu", **options)

@@ -64,10 +64,16 @@ def _strides(strengths: np.ndarray) -> np.ndarray:
 
 
 def _settle(
-    ledger: Ledger, block: Block, rough: Block, b: Array, lanes: np.ndarray, *limits: int
+    ledger: Ledger,
+    block: Block,
+    rough: Block,
+    b: Array,
+    lanes: np.ndarray,
+    patience: int,
+    finish: bool,
 ) -> Array:
     """b with some lanes solved: on the float32 block first, and then on the float64 one."""
-    (patience, finish), xp, slow = limits, block.xp, lanes
+    xp, slow = block.xp, lanes
     guess = moved(xp, rough.xp, b, np.float32)
     if patience:
         guess, slow = ledger.run(Fista, rough, guess, lanes, patience)
