@@ -9,13 +9,15 @@ from scipy import stats
 
 import ica_problems as problems
 from afsolvers import EFICA
+from emg_problems import Muscle
 from ica_problems import decibels
 from measure import header, row
 
 BLEND, SLACK = -10, 3  # dB
 SAMPLES, MIXTURES = 20_000, 20
 INDEPENDENT = ["Laplace", "uniform", "logistic", "binary", "Student t, 2", "Pareto(3)", "Cauchy"]
-BLOCKS = {"EEG": 256, "HD-sEMG": 1024, "ECG": 125, "MEG": 100}  # samples: 2, 0.5, 0.5 and 0.1 s
+BLOCKS = {"EEG": 256, "ECG": 125, "MEG": 100}  # samples: 2, 0.5 and 0.1 s
+EMG_BLOCK = 1024  # 0.5 s
 RESAMPLES = 30
 
 
@@ -82,20 +84,33 @@ def inseparable(model: EFICA, seed: int) -> None:
 
 def bootstrap(model: EFICA, seed: int) -> None:
     print(f"\nEach component's `isr_`, and its median ISR in {RESAMPLES} block bootstrap refits.")
-    columns = "rated below -10 dB", "below -10 dB in the bootstrap", "both", "median error there"
-    header("data", *columns, "rank correlation")
+    columns = (
+        "others rated below -10 dB",
+        "below -10 dB in the bootstrap",
+        "both",
+        "median error there",
+    )
+    header("data", "rated as dependent or Gaussian (and yet stable)", *columns, "rank correlation")
     rng = np.random.default_rng(seed)
-    for name, X in problems.recordings(short=True).items():
+    simulated = {
+        f"simulated EMG, {units} units": Muscle(units, (8, 4), seed=seed).record(10)[0]
+        for units in (20, 60)
+    }
+    for name, X in (problems.recordings(short=True) | simulated).items():
         model.set_params(n_components=min(X.shape[1], len(X) // 100))
         mixing, rated = model.fit(X).mixing_, in_decibels(model.isr_.sum(1))
-        length, refits = BLOCKS[name], []
+        # A refit can repeat a component that is no source, so those are counted apart.
+        apart = model.isr_.max(1) < 1
+        length, refits = BLOCKS.get(name, EMG_BLOCK), []
         for _ in range(RESAMPLES):
             starts = rng.integers(len(X) - length, size=len(X) // length)
             model.fit(X[(starts[:, None] + np.arange(length)).ravel()])
             refits.append(problems.isr_by_source(model.components_, mixing))
         occurs = in_decibels(np.median(refits, 0))
+        blends = f"{(~apart).sum()} of {len(apart)} ({(occurs[~apart] < BLEND).sum()})"
+        rated, occurs = rated[apart], occurs[apart]
         good, stable = rated < BLEND, occurs < BLEND
-        counts = (f"{mask.sum()} of {len(mask)}" for mask in (good, stable, good & stable))
+        counts = blends, *np.sum([good, stable, good & stable], 1)
         error = np.median((rated - occurs)[good | stable])
         row(name, *counts, f"{error:+.1f} dB", f"{stats.spearmanr(rated, occurs)[0]:.2f}")
 
