@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from afsolvers_backends import Array
-
 from ...runtime.devices import rates
 from ...samples.matrices import as_row
 from ..model.design import DenseDesign
