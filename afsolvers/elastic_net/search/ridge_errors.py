@@ -76,7 +76,7 @@ def _sums(
         xp.astype(a, dtype) for a in (matrix, coordinates * (row / y_norm), y / y_norm)
     )
     sums = []
-    if turned.is_rows and 2 * k > matrix.shape[0] and (a2 == a2[0]).all():
+    if turned.is_rows and xp.on_host and 2 * k > matrix.shape[0] and (a2 == a2[0]).all():
         # With one grid for all, and many targets, it is cheaper to filter the rows.
         for strength in a2[0] / spectrum.top:
             miss = xp.matmul(unit.filtered(matrix, np.array([strength])), coordinates, tb=True)
