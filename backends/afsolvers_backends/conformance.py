@@ -107,22 +107,6 @@ def fusion(t: Trial) -> None:
     assert_equal(t.xp.fuse(_formula) is t.xp.fuse(_formula), True)
 
 
-def _chain(xp: Backend, rate: float, first: Array, *others: Array) -> tuple[Array, ...]:
-    value = first
-    for a in others:
-        value = xp.where(a > first, value + a, rate * value)
-    return value, others[0] * others[1]
-
-
-def fusion_of_many(t: Trial) -> None:
-    hosts, arrays = zip(
-        *(t.pair(shape) for shape in [(1, 3), (5, 1), (1, 1), (5, 3)] * 5), strict=True
-    )
-    want = _chain(cast(Backend, np), 0.5, *hosts)
-    for pair in zip(t.xp.fuse(_chain)(0.5, *arrays), want, strict=True):
-        t.same(*pair)
-
-
 def _parts(xp: Backend, a: Array, row: Array, column: Array) -> tuple[Array, ...]:
     return a * row + column, xp.abs(a), a - row * column
 
@@ -209,11 +193,6 @@ def rough_products(t: Trial) -> None:
         (x, a), (y, b) = t.pair((k, m)), t.pair((n, k) if tb else (k, n))
         got, want = t.xp.rough_matmul(t.xp.transpose(a), b, tb=tb), x.T @ (y.T if tb else y)
         t.same(got, want, slack=1e5 if t.dtype == np.float32 else 50)
-    units = (10.0 ** t.rng.uniform(-15, 15, (520, 1))).astype(t.dtype)
-    (x, a), (y, b), scale = t.pair((520, 600)), t.pair((600, 600)), t.xp.upload(units, t.dtype)
-    for tb in (False, True):
-        got = t.xp.rough_matmul(a * scale, b / 25.0, tb=tb) / scale
-        t.same(got, x @ (y.T if tb else y) / 25, slack=3e4 if t.dtype == np.float32 else 200)
 
 
 def products_in_used_memory(t: Trial) -> None:
@@ -249,7 +228,6 @@ CHECKS: list[Callable[[Trial], None]] = [
     operators,
     elementwise,
     fusion,
-    fusion_of_many,
     fused_totals,
     layout,
     filling,

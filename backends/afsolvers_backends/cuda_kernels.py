@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .protocol import Array, Formula
-from .tracing import Symbol, Trace, kernel_name, trimmed
+from .tracing import Trace
 
 _BLOCK = 256  # threads
 _BUSY = 1 << 17  # threads that fill a large GPU
@@ -42,11 +42,16 @@ extern "C" __global__ void {name}({parameters}, T* out,
 _JOIN = "k < {sums} ? {0} + {1} : {0} > {1} || {0} != {0} ? {0} : {1}"
 
 
+def _name(formula: Formula) -> str:
+    """What a profiler calls the kernel."""
+    return "afsolvers_" + "".join(c for c in formula.__name__ if c.isascii() and c.isalnum())
+
+
 class _Built(NamedTuple):
     kernel: Any
-    results: tuple[Symbol, ...]
+    sources: list[frozenset[int]]
+    """The operands of each result."""
     common: list[int]
-    """The operands that all results depend on."""
 
 
 class Elementwise:
@@ -62,21 +67,28 @@ class Elementwise:
             ", ".join(f"T {operand.name}" for operand in trace.operands),
             ", ".join(f"{result.ctype} y{i}" for i, result in enumerate(trace.results)),
             "\n".join(trace.statements),
-            kernel_name(self.formula),
+            _name(self.formula),
             preamble=trace.preamble,
             return_tuple=True,
         )
-        common = frozenset.intersection(*(result.sources for result in trace.results))
-        self.kernels[count] = _Built(kernel, trace.results, sorted(common))
+        sources = [result.sources for result in trace.results]
+        self.kernels[count] = _Built(kernel, sources, sorted(frozenset.intersection(*sources)))
         return self.kernels[count]
 
     def __call__(self, *operands: Array | float) -> tuple[Array, ...]:
-        kernel, symbols, common = self.kernels.get(len(operands)) or self._build(len(operands))
+        kernel, sources, common = self.kernels.get(len(operands)) or self._build(len(operands))
         results = kernel(*operands)
         for i in common:
             if getattr(operands[i], "shape", None) == results[0].shape:
                 return results
-        return trimmed(results, symbols, operands)
+        # The kernel repeats a result along the axes that its own operands don't have.
+        shapes = [getattr(operand, "shape", None) or (1, 1) for operand in operands]
+        return tuple(
+            result
+            if any(shapes[i] == result.shape for i in own)
+            else result[: max(shapes[i][0] for i in own), : max(shapes[i][1] for i in own)]
+            for result, own in zip(results, sources, strict=True)
+        )
 
 
 class RowTotals:
@@ -94,7 +106,7 @@ class RowTotals:
         source = _ROW_TOTALS.format(
             preamble=trace.preamble,
             ctype="float" if dtype == np.float32 else "double",
-            name=kernel_name(self.formula),
+            name=_name(self.formula),
             parameters=", ".join(f"const T* a{i}" for i in each),
             count=len(trace.results),
             block=_BLOCK,
@@ -105,7 +117,7 @@ class RowTotals:
             joined=_JOIN.format("total[k]", "y[k]", sums=sums),
             gathered=_JOIN.format("all", "part", sums=sums),
         )
-        kernel = self.cupy.RawKernel(source, kernel_name(self.formula))
+        kernel = self.cupy.RawKernel(source, _name(self.formula))
         self.kernels[dtype, count] = kernel, len(trace.results)
         return self.kernels[dtype, count]
 

@@ -14,12 +14,10 @@ from .array_api import ArrayApiBackend
 from .hardware import Hardware, cuda_hardware
 from .host import HostFactorizations
 from .host_memory import host_memory
-from .protocol import Array, DeviceError, Formula
+from .protocol import Array, DeviceError
 from .staging import Staging
-from .torch_kernels import fused
 
 _JACOBI = 512
-_WORTH_HALVING = 500  # in each dimension of a product
 
 
 def _unwrap(x: Any) -> Any:
@@ -95,8 +93,6 @@ def detached(tensor: Any) -> Any:
 class TorchBackend(ArrayApiBackend):
     """One device of torch's "cuda" or "cpu" platform."""
 
-    _has_tensor_cores = False
-
     def __init__(self, platform: str, index: int = 0) -> None:
         try:
             import torch
@@ -122,7 +118,6 @@ class TorchBackend(ArrayApiBackend):
                 gpu.major, gpu.minor, gpu.multi_processor_count, bool(gpu.is_integrated)
             )
             self.staging = Staging(self._page_locked, self._copier)
-            self._has_tensor_cores = gpu.major >= 8 and not torch.version.hip
         probe = self.full((2, 2), 1.0, np.float32)  # a build may list a GPU that it has no code for
         self.download(probe @ probe)
 
@@ -180,28 +175,6 @@ class TorchBackend(ArrayApiBackend):
         if isinstance(index, slice) and (index.step or 1) < 0:
             index = np.arange(a.shape[axis])[index]
         return super().take(a, index, axis)
-
-    def rough_matmul(self, a: Array, b: Array, *, tb: bool = False) -> Array:
-        large = min(*a.shape, *b.shape) >= _WORTH_HALVING
-        if not (large and self._has_tensor_cores and a.dtype == np.float32):
-            return self.matmul(a, b, tb=tb)
-        # float16 has the digits of TF32, whose switch would hold for the caller's products too.
-        (left, rows), (right, columns) = map(self._halved, (a.raw, b.raw if tb else b.raw.T))
-        product = self.torch.mm(left, right.T, out_dtype=self.torch.float32)
-        return Matrix(product.mul_(rows).mul_(columns.T))
-
-    def _halved(self, a: Any) -> tuple[Any, Any]:
-        """Rows as float16, each in units of its largest magnitude; and those units."""
-        units = self.torch.linalg.vector_norm(a, np.inf, 1, keepdim=True).clamp_(min=1e-37)
-        return self.torch.div(a, units, out=self.torch.empty_like(a, dtype=self.torch.half)), units
-
-    @cache  # noqa: B019 (a backend lives as long as its process)
-    def fuse(self, formula: Formula) -> Callable[..., tuple[Array, ...]]:
-        if self.device.type != "cuda":
-            return super().fuse(formula)
-        from torch.cuda.jiterator import _create_multi_output_jit_fn
-
-        return _lift(fused(formula, _create_multi_output_jit_fn))
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
         # On CUDA, torch gives small float32 matrices to Jacobi's method, which is less precise.
