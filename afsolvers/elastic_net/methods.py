@@ -43,6 +43,7 @@ class Methods(NamedTuple):
     def iteratively(self, lanes: Lanes) -> Solution:
         """By the plan's method. A pure lasso sees one of each set of duplicate columns."""
         regression, gram, start = self.regression, self.gram, lanes.start
+        lanes = self._with_cross(lanes)
         is_lasso = not np.count_nonzero(lanes.a2) and lanes.a1.all()
         if not is_lasso or (fewer := regression.without_twins) is regression:
             return self._iterated(lanes)
@@ -63,6 +64,12 @@ class Methods(NamedTuple):
 
     def _for(self, other: Regression) -> "Methods":
         return Methods(other, other.gram.given(self.gram.curvature), self.controls)
+
+    def _with_cross(self, lanes: Lanes) -> Lanes:
+        """A plan for ridge on the samples leaves out X'y, which the other methods need."""
+        if lanes.xy is not None:
+            return lanes
+        return replace(lanes, xy=self.regression.cross(lanes.targets))
 
     def _iterated(self, lanes: Lanes) -> Solution:
         plan, device, gram = self.regression.plan, self.regression.device, self.gram
@@ -90,9 +97,7 @@ class Methods(NamedTuple):
         return solve_gram(self.gram, lanes, self.controls, with_admm)
 
     def _certified(self, lanes: Lanes, coefs: Array) -> Solution:
-        regression, gram = self.regression, self.gram
-        if lanes.xy is None:
-            lanes = replace(lanes, xy=regression.cross(lanes.targets))
+        regression, gram, lanes = self.regression, self.gram, self._with_cross(lanes)
         if not gram.xp.on_host:
             return certified(gram, lanes, coefs)
         coefs, steps = np.ascontiguousarray(coefs), lanes.a1.shape[1]

@@ -195,6 +195,15 @@ def test_a_device_without_float64_does_the_bulk_and_loses_nothing(gpu, rng):
     assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-7)
 
 
+@pytest.mark.parametrize("estimator", [ElasticNet, ElasticNetCV])
+def test_wide_ridge_on_constant_columns_predicts_the_mean(gpu, device, rng, estimator):
+    X, Y = np.full((40, 300), 3.0), rng.standard_normal((40, 2))
+    for name in (device, "gpu"):
+        model = estimator(l1_ratio=0, device=name).fit(X, Y)
+        assert not model.coef_.any() and model.converged_.all()
+        assert_allclose(model.intercept_, Y.mean(0))
+
+
 def test_cd_is_a_host_method(gpu, rng):
     X, Y = correlated(rng, 200, 20, 3)
     model = ElasticNet(0.1, solver="cd", device="gpu").fit(X, Y)
